@@ -1,0 +1,96 @@
+"""By simulation: how often the intervals cover the truth, and how often the gate is wrong."""
+
+import argparse
+from itertools import product
+from multiprocessing import Pool
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from cof_mlflow.core import schema
+from cof_mlflow.tables.checks import check_baseline
+from cof_mlflow.tables.cof import count_table
+from cof_mlflow.tables.comparison import RunTables
+from cof_mlflow.tables.statistics import change_interval, ratio_interval
+
+
+def tables(results: dict[str, object], correct: np.ndarray) -> RunTables:
+    images = {
+        "image_id": np.arange(len(correct)).astype(str),
+        "original_class": "a",
+        "true_class": "a",
+        "correct": correct,
+    }
+    frames = []
+    for columns, layout in ((results, schema.RESULTS), (images, schema.IMAGES)):
+        frame = pd.DataFrame(columns)
+        arrays = [
+            pa.array(frame[key.name], key.type) if key.name in frame else pa.nulls(len(frame), key.type)
+            for key in layout
+        ]
+        frames.append(schema.to_frame(pa.table(arrays, layout)))
+    return RunTables(*frames)
+
+
+def edits(image: np.ndarray, label: np.ndarray, flips: np.ndarray) -> dict[str, object]:
+    same = {"role": "segment", "edit": "blur", "original_class": "a", "segment": np.arange(len(image))}
+    return same | {"image_id": image.astype(str), "label": label.astype(str), "counterfactual": flips}
+
+
+def simple_coverage(rng: np.random.Generator) -> None:
+    ratio, change = [], []
+    for images, rate in product((10, 30, 100, 1000), (0.01, 0.05, 0.25, 0.5, 0.95)):
+        low, high = ratio_interval(rng.binomial(images, rate, 20_000), images)
+        ratio.append(np.mean((low <= rate) & (rate <= high)))
+    for images, (up, down) in product((20, 100, 1000), ((0.02, 0.02), (0.2, 0.04), (0.02, 0.6), (0.25, 0.25))):
+        rose, fell, _ = rng.multinomial(images, (up, down, 1 - up - down), 20_000).T
+        low, high = change_interval(rose, fell, images)
+        change.append(np.mean((low <= up - down) & (up - down <= high)))
+    print(f"Least coverage: when_present and of_images {min(ratio):.1%}; change between runs {min(change):.1%}")
+
+
+def share_covered(seed: int, images: int) -> np.ndarray:
+    """Up to five segments of a label in an image flip together, as five trees would."""
+    rng, rates, sizes = np.random.default_rng(seed), np.array([0.05, 0.1, 0.3]), np.array([1, 5, 2])
+    counts = rng.integers(1, sizes + 1, (images, 3))
+    flips = rng.random((images, 3)) < rates * rng.uniform(0, 2, (images, 1))
+    image, label = (index.ravel().repeat(counts.ravel()) for index in np.indices((images, 3)))
+    table = count_table(*tables(edits(image, label, flips[image, label]), np.ones(images, bool)))
+    truth = rates * (sizes + 1) / (rates * (sizes + 1)).sum()
+    return ((table["share_low"] <= truth) & (truth <= table["share_high"])).to_numpy()
+
+
+def gate_fails(seed: int, labels: int, first_rate: float, rates: float) -> bool:
+    """100 images, some more fragile than others. Each model draws its own flips, and each is 90% accurate."""
+    rng = np.random.default_rng(seed)
+    fragility = rng.uniform(0, 2, (100, 1))
+    image, label = (index.ravel() for index in np.indices((100, labels)))
+    runs = []
+    for chances in ([rates] * labels, [first_rate] + [rates] * (labels - 1)):
+        flips = rng.random((100, labels)) < fragility * chances
+        runs.append(tables(edits(image, label, flips.ravel()), rng.random(100) < 0.9))
+    return not all(check.passed for check in check_baseline(*runs, {}))
+
+
+def main() -> None:
+    arguments = argparse.ArgumentParser(description=__doc__)
+    arguments.add_argument("--repeats", type=int, default=400)
+    seeds = range(arguments.parse_args().repeats)
+    simple_coverage(np.random.default_rng(0))
+    with Pool(2) as pool:
+        least = min(np.mean(pool.starmap(share_covered, product(seeds, [size])), axis=0).min() for size in (30, 300))
+        print(f"Least coverage of share: {least:.1%}")
+        for labels, candidate, baseline in (
+            (1, 0.05, 0.05),
+            (10, 0.05, 0.05),
+            (10, 0.3, 0.3),
+            (1, 0.25, 0.05),
+            (10, 0.25, 0.05),
+        ):
+            failed = np.mean(pool.starmap(gate_fails, product(seeds, [labels], [candidate], [baseline])))
+            print(f"{labels} labels at {baseline:.0%}, one of them {candidate:.0%} afterwards: fails {failed:.1%}")
+
+
+if __name__ == "__main__":
+    main()

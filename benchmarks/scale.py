@@ -1,0 +1,103 @@
+"""How the whole command's time and memory grow with the number of images, and with their size.
+
+The model is a logistic regression at 32 px, so that all of the cost is ours. The photos are made from scikit-learn's
+sample picture. Run nothing else meanwhile.
+"""
+
+import argparse
+import json
+import tempfile
+import time
+from pathlib import Path
+
+import mlflow
+import numpy as np
+import timing
+from PIL import Image, ImageOps
+from pycocotools import mask as coco_mask
+from sklearn.datasets import load_sample_image
+from sklearn.linear_model import LogisticRegression
+
+SAMPLE, PHOTOS = Image.fromarray(load_sample_image("china.jpg")), 20
+COMMAND = ("explain", "--model", "models:/trivial/1", "--classes", "folders", "--edit", "blur")
+
+
+def crop(number: int, size: tuple[int, int]) -> Image.Image:
+    left, top = np.random.default_rng(number).integers(0, (320, 187))
+    return SAMPLE.resize(size, Image.Resampling.BILINEAR, (left, top, left + 320, top + 240))
+
+
+def write(folder: str, count: int, size: tuple[int, int]) -> list[Path]:
+    files = [Path(folder, "ab"[number % 2], f"{number}.jpg") for number in range(count)]
+    for number, file in enumerate(files):
+        file.parent.mkdir(parents=True, exist_ok=True)
+        crop(number, size).save(file, quality=90)
+    return files
+
+
+def register() -> None:
+    rows = np.stack([np.ravel(crop(number, (32, 32))) / 255 for number in range(200)])
+    estimator = LogisticRegression(max_iter=1000).fit(rows, np.arange(200) % 2)
+    metadata = {"cof": {"preprocess": "unit", "resize": 32}}
+    # Not with skops, which imports every installed framework when it loads, and would hide our cost behind that.
+    options = {"serialization_format": "cloudpickle", "metadata": metadata, "pip_requirements": []}
+    mlflow.sklearn.log_model(estimator, name="trivial", registered_model_name="trivial", **options)
+
+
+def write_masks(files: list[Path], width: int, height: int, out: str) -> None:
+    """Thirty ellipses in each photo, of 10 labels. Together they have about the photo's area."""
+    angles, annotations = np.linspace(0, 2 * np.pi, 40), []
+    for number in range(len(files)):
+        rng = np.random.default_rng(number)
+        for index in range(30):
+            points = rng.uniform(0.1, 0.9, 2) + rng.uniform(0.04, 0.17, 2) * np.c_[np.cos(angles), np.sin(angles)]
+            (rle,) = coco_mask.frPyObjects([(points * (width, height)).ravel().tolist()], height, width)
+            drawn = {"size": rle["size"], "counts": rle["counts"].decode()}
+            annotations.append({"image_id": number, "category_id": index % 10, "segmentation": drawn})
+    images = [{"id": number, "file_name": file.name} for number, file in enumerate(files)]
+    categories = [{"id": number, "name": f"thing {number}"} for number in range(10)]
+    Path(out).write_text(json.dumps({"images": images, "annotations": annotations, "categories": categories}))
+
+
+def many_images() -> None:
+    costs = []
+    for count in (2_000, 20_000):
+        write(f"many-{count}", count, (64, 48))
+        costs.append(timing.cof(*COMMAND, "--data", f"many-{count}", "--segmenter", "grid:3"))
+        print(f"{count} images of 9 segments: {costs[-1].seconds:.1f} s, {costs[-1].peak_mb:.0f} MB", flush=True)
+    few, many = costs
+    print(f"Ratios: {many.seconds / few.seconds:.2f} in time, {many.peak_mb / few.peak_mb:.2f} in memory")
+
+
+def large_photos() -> None:
+    for size in ((640, 480), (4000, 3000)):
+        files = write(f"photos-{size[0]}", PHOTOS, size)
+        write_masks(files, *size, f"masks-{size[0]}.json")
+    start = time.perf_counter()
+    for file in files:
+        np.asarray(ImageOps.exif_transpose(Image.open(file)))
+    print(f"Decoding {PHOTOS} photos of 12 MP: {(decoding := time.perf_counter() - start):.1f} s")
+    # The last shows how much of the others is the start of the command.
+    for flags in (["--no-controls"], [], ["--no-controls", "--limit", "1"]):
+        small, large = (
+            timing.cof(*COMMAND, "--data", f"photos-{width}", "--segmenter", f"masks:masks-{width}.json", *flags)
+            for width in (640, 4000)
+        )
+        print(
+            f"{flags or 'With controls'}: {small.seconds:.1f} s at 640 px; {large.seconds:.1f} s and "
+            f"{large.peak_mb:.0f} MB at 12 MP, or {(large.seconds - decoding) / small.seconds:.2f} x after decoding",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    parts = {"many": many_images, "large": large_photos}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=parts)
+    only = parser.parse_args().only
+    with tempfile.TemporaryDirectory() as scratch:
+        timing.use_scratch(scratch)
+        register()
+        print(f"cof --help: {timing.cof('--help').seconds:.2f} s")
+        for part in [only] if only else parts:
+            parts[part]()

@@ -1,0 +1,43 @@
+"""Times a whole process, from outside."""
+
+import os
+import resource
+import subprocess
+import sys
+import time
+from typing import NamedTuple
+
+
+class Cost(NamedTuple):
+    seconds: float
+    peak_mb: float
+    output: str
+
+
+def python(*arguments: object) -> Cost:
+    """Through a small launcher, because a process's peak memory starts at its parent's."""
+    done = subprocess.run([sys.executable, __file__, *map(str, arguments)], capture_output=True, text=True)
+    if done.returncode:
+        raise SystemExit(done.stderr)
+    output, seconds, peak = done.stdout.rsplit("\n", 3)[:3]
+    return Cost(float(seconds), int(peak) / (2**20 if sys.platform == "darwin" else 2**10), output)
+
+
+def cof(*arguments: object) -> Cost:
+    return python("-m", "cof_mlflow", *arguments)
+
+
+def use_scratch(folder: str) -> None:
+    """A store and a cache of the benchmark's own."""
+    os.chdir(folder)
+    os.environ |= {
+        "MLFLOW_TRACKING_URI": f"sqlite:///{folder}/mlflow.db",
+        "MLFLOW_DISABLE_TELEMETRY": "true",
+        "COF_CACHE_DIR": f"{folder}/cache",
+    }
+
+
+if __name__ == "__main__":
+    start = time.perf_counter()
+    subprocess.run([sys.executable, *sys.argv[1:]], check=True)
+    print("", time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss, sep="\n")

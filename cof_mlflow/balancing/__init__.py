@@ -1,0 +1,1 @@
+"""Training pictures in which a cue says nothing about the class."""

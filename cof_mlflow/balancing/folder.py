@@ -1,0 +1,71 @@
+"""Writes a training folder. Its files appear when all are made, and never over or among others."""
+
+import re
+import shutil
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from PIL import Image
+
+from cof_mlflow.balancing.balance import Picture
+from cof_mlflow.core.errors import CofError
+from cof_mlflow.core.hashing import digest, slug
+from cof_mlflow.datasets.dataset import Dataset, Item
+
+MANIFEST = "manifest.csv"
+
+
+def check_destination(out: Path, dataset: Dataset) -> None:
+    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise CofError(f"{out} is not empty. Choose a new --out, or remove it.")
+    folders = {item.source.parent for item in dataset.items if isinstance(item.source, Path)}
+    if Path(dataset.location).is_dir():
+        sources = {Path(dataset.location), *(folder.resolve() for folder in folders)}
+    else:  # Beside a manifest is fine, but not inside its class folders.
+        sources = {folder.resolve() for folder in folders} - {Path(dataset.location).parent}
+    if not sources.isdisjoint(out.parents) or out in sources:
+        raise CofError(f"{out} is inside the data, which is never written to. Choose another --out.")
+
+
+@contextmanager
+def new_folder(out: Path) -> Iterator[Path]:
+    """Yields a hidden folder inside `out`, which may be a mount point or the working directory and so must stay."""
+    is_ours, draft = not out.exists(), out / ".unfinished"
+    draft.mkdir(parents=True)
+    try:
+        yield draft
+        for entry in sorted(draft.iterdir(), key=lambda entry: entry.name == MANIFEST):
+            entry.rename(out / entry.name)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+        if is_ours and not any(out.iterdir()):
+            out.rmdir()
+
+
+def class_folders(classes: list[str]) -> dict[str, str]:
+    """A class keeps its name where every file system takes that, and tells it from the others."""
+    alike = Counter(name.casefold() for name in [*classes, MANIFEST])
+    return {
+        name: name
+        if re.fullmatch(r"\w([\w ,.'()-]{0,78}[\w')])?", name) and alike[name.casefold()] == 1
+        else slug(name)
+        for name in classes
+    }
+
+
+def save_picture(picture: Picture, item: Item, side: str, root: Path, folder: str) -> dict[str, Any]:
+    """Returns the manifest's row. PNG keeps the pixels outside the edits as they were."""
+    stem = re.sub(r"[^\w-]+", "_", PurePosixPath(item.image_id).stem)[:50]
+    path = f"{folder}/{stem}-{digest(item.image_id)[:10]}-{side}.png"
+    (root / folder).mkdir(exist_ok=True)
+    Image.fromarray(picture.pixels).save(root / path, compress_level=1)
+    return {
+        "path": path,
+        "class": item.true_class,
+        "source": item.image_id,
+        "cues": picture.donors,
+        "edits": picture.edits,
+    }

@@ -1,0 +1,1 @@
+"""Any model as one thing: pictures in, classes and probabilities out."""

@@ -1,0 +1,89 @@
+"""Runs a torch module with ONNX Runtime, which is about twice as fast on a CPU."""
+
+import io
+import logging
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import redirect_stderr, redirect_stdout, suppress
+from importlib.metadata import version
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cof_mlflow.core.device import is_out_of_memory
+from cof_mlflow.core.errors import CofError, describe, require
+from cof_mlflow.core.hashing import digest
+from cof_mlflow.core.notices import logger
+from cof_mlflow.core.storage import atomically, cache_folder
+
+ENGINES = ("auto", "onnx", "original")
+_FEWEST_WEIGHTS, _FEWEST_IMAGES = 1_000_000, 20
+
+
+def is_worth_converting(module: Any, images: int) -> bool:
+    return images >= _FEWEST_IMAGES and sum(weights.numel() for weights in module.parameters()) >= _FEWEST_WEIGHTS
+
+
+class OnnxEngine:
+    """Each core takes its own pictures. That is as fast as sharing a batch, and no core waits for another."""
+
+    def __init__(self, module: Any, example: NDArray[Any], model_key: object) -> None:
+        """`example` is the smallest batch that the module takes. Raises `CofError` if it does not convert."""
+        torch, runtime = require("torch", "torch"), require("onnxruntime", "torch")
+        self.shape = example.shape
+        self.threads = torch.get_num_threads()
+        key = digest(model_key, example.shape, example.dtype.name, version("torch"), _exporter_version())
+        file = cache_folder() / "engines" / f"{key}.onnx"
+        options = runtime.SessionOptions()
+        options.intra_op_num_threads, options.log_severity_level = 1, 3
+        graph = str(file) if file.is_file() else _convert(torch, module, example, file)
+        try:
+            self._session = runtime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+        except Exception as error:
+            with suppress(OSError):
+                file.unlink()  # It may be damaged.
+            raise CofError(f"ONNX Runtime cannot load it ({describe(error, 120)})") from error
+        self._input = self._session.get_inputs()[0].name
+        self._pool = ThreadPoolExecutor(self.threads)
+
+    def __call__(self, batch: NDArray[Any]) -> NDArray[Any]:
+        parts = np.split(batch, len(batch) // self.shape[0])
+        answers = self._pool.map(lambda part: self._session.run(None, {self._input: part})[0], parts)
+        return np.concatenate([answer.reshape(self.shape[0], -1) for answer in answers])
+
+
+def _exporter_version() -> str:
+    if find_spec("onnxscript") is None:  # Importing it would cost a cached run a second.
+        require("onnxscript", "torch")
+    return version("onnxscript")
+
+
+def _convert(torch: Any, module: Any, example: NDArray[Any], file: Path) -> bytes:
+    """With torch.export, which refuses a branch on the data. The older tracer would keep one side without a word."""
+    refusal = file.with_suffix(".txt")
+    if refusal.is_file():
+        raise CofError(refusal.read_text(encoding="utf-8"))
+    logger.info("Converting the model for ONNX Runtime. The result is kept for later runs.")
+    level = logging.root.manager.disable
+    logging.disable(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"), redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
+            program = torch.onnx.export(module, (torch.from_numpy(example),), dynamo=True, verbose=False)
+            graph = program.model_proto.SerializeToString()
+    except Exception as error:
+        reason = f"it does not convert ({type(error).__name__})"
+        if not is_out_of_memory(error):
+            _keep(refusal, reason.encode())
+        raise CofError(reason) from error
+    finally:
+        logging.disable(level)
+    _keep(file, graph)
+    return graph
+
+
+def _keep(file: Path, content: bytes) -> None:
+    with suppress(OSError), atomically(file) as draft:  # Without a cache, the next run converts again.
+        draft.write_bytes(content)

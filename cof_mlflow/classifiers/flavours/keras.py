@@ -1,0 +1,68 @@
+"""The keras flavour, and Keras models of any flavour."""
+
+import os
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import mlflow
+from mlflow.models import Model
+
+from cof_mlflow.classifiers.backend import Backend
+from cof_mlflow.classifiers.flavours.signature import tensor_input
+from cof_mlflow.core.device import device_among
+from cof_mlflow.core.errors import CofError, require
+
+
+def load(folder: Path, model: Model) -> Backend:
+    if require("keras", "tensorflow").backend.backend() != "tensorflow":  # Its other backends choose their own device.
+        return _backend_for(mlflow.keras.load_model(str(folder)), model, "keras")
+    return load_on_device(mlflow.keras.load_model, folder, model, "keras")
+
+
+def load_on_device(load_model: Callable[[str], Any], folder: Path, model: Model, flavour: str) -> Backend:
+    tensorflow = require("tensorflow", "tensorflow")
+    device = device_among(len(tensorflow.config.list_physical_devices("GPU")), "TensorFlow")
+    if device != "cpu":
+        tensorflow.config.experimental.enable_tensor_float_32_execution(False)  # TF32 keeps only three digits.
+        os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")  # Leaves memory for the segmenters.
+    name = device.replace("cuda", "GPU").upper()
+    with tensorflow.device(name):
+        backend = _backend_for(load_model(str(folder)), model, flavour)
+
+    def forward(batch: Any) -> Any:
+        with tensorflow.device(name):
+            return backend.forward(batch)
+
+    return replace(backend, forward=forward, device=device)
+
+
+def _backend_for(loaded: Any, model: Model, flavour: str) -> Backend:
+    """Either flavour may hold a Keras model or a bare SavedModel."""
+    if hasattr(loaded, "predict_on_batch"):
+        return _keras_backend(loaded, model, flavour)
+    constant = require("tensorflow", "tensorflow").constant
+
+    def forward(batch: Any) -> Any:
+        # Looked up on each call, which keeps `loaded` alive: its functions hold its variables only weakly.
+        function = (
+            loaded if callable(loaded) else getattr(loaded, "serve", None) or loaded.signatures["serving_default"]
+        )
+        return function(constant(batch))
+
+    return Backend(forward, flavour, batch_size=32, **tensor_input(model))
+
+
+def _keras_backend(network: Any, model: Model, flavour: str) -> Backend:
+    facts = tensor_input(model)
+    inputs = getattr(network, "inputs", None)  # A subclassed model has none.
+    if inputs and len(inputs) > 1:
+        raise CofError(f"The model takes {len(inputs)} inputs; it must take one image tensor.")
+    if inputs:
+        batch, *shape = inputs[0].shape
+        # The network's own type decides: a uint8 example in the signature says nothing about what it was trained on.
+        facts |= {"dtype": inputs[0].dtype, "fixed_batch": batch}
+        if None not in shape or "shape" not in facts:
+            facts["shape"] = tuple(shape)
+    return Backend(network.predict_on_batch, flavour, batch_size=32, **facts)

@@ -1,0 +1,63 @@
+"""The pytorch flavour: pickled modules and torch.export (pt2) programs."""
+
+from pathlib import Path
+from typing import Any
+
+import mlflow
+from mlflow.models import Model
+
+from cof_mlflow.classifiers.backend import Backend
+from cof_mlflow.classifiers.flavours.signature import tensor_input
+from cof_mlflow.classifiers.flavours.torch_module import torch_backend
+from cof_mlflow.core.device import torch_device
+from cof_mlflow.core.errors import CofError, require
+
+
+def load(folder: Path, model: Model) -> Backend:
+    torch = require("torch", "torch")
+    module = mlflow.pytorch.load_model(str(folder), map_location="cpu")
+    facts = tensor_input(model)
+    if isinstance(module, torch.fx.GraphModule):
+        _refuse_train_mode(module)
+        facts |= _exported_input(module)
+        if (device := torch_device(torch)) != "cpu":
+            _move_graph(module, torch, device)
+    return torch_backend(torch, module, "pytorch", **facts)
+
+
+def _move_graph(module: Any, torch: Any, device: str) -> None:
+    """An exported graph names the device of each tensor that it creates, and holds constants that `to` misses."""
+
+    def moved(value: Any) -> Any:
+        return torch.device(device) if isinstance(value, torch.device) else value
+
+    for part in module.modules():
+        vars(part).update({name: value.to(device) for name, value in vars(part).items() if torch.is_tensor(value)})
+        if isinstance(part, torch.fx.GraphModule):
+            for node in part.graph.nodes:
+                node.args, node.kwargs = torch.fx.node.map_aggregate((node.args, node.kwargs), moved)
+            part.recompile()
+
+
+def _exported_input(module: Any) -> dict[str, Any]:
+    """The traced shape. The signature says -1 for the batch even where a one-image example fixed it at 1."""
+    example = next(node.meta.get("val") for node in module.graph.nodes if node.op == "placeholder")
+    if example is None:
+        return {}
+    batch, *shape = (side if isinstance(side, int) else None for side in example.shape)
+    return {"fixed_batch": batch, "shape": tuple(shape)}
+
+
+def _refuse_train_mode(module: Any) -> None:
+    """An exported graph keeps its mode, and batch norm at batch 1 would pass for stable when called twice."""
+    for node in module.graph.nodes:
+        schema = getattr(node.target, "_schema", None)
+        if schema is None or not any(layer in schema.name for layer in ("dropout", "batch_norm")):
+            continue
+        given = dict(zip((argument.name for argument in schema.arguments), node.args, strict=False)) | node.kwargs
+        # Dropout with p=0, and batch norm without running statistics, do the same in both modes.
+        if (given.get("train") or given.get("training")) and given.get("p", given.get("running_mean")):
+            raise CofError(
+                f"The model was exported in train mode ({schema.name} is active), so its answers differ between "
+                "calls or batches, and noise would count as flips. Call model.eval() and log it again."
+            )

@@ -1,0 +1,34 @@
+"""The sklearn flavour."""
+
+from pathlib import Path
+from typing import Any
+
+import mlflow
+import numpy as np
+import pandas as pd
+from mlflow.models import Model
+
+from cof_mlflow.classifiers.backend import Backend
+from cof_mlflow.classifiers.flavours.signature import tensor_input
+from cof_mlflow.core.errors import CofError
+
+
+def load(folder: Path, model: Model) -> Backend:
+    estimator = mlflow.sklearn.load_model(str(folder))
+    if not hasattr(estimator, "classes_"):
+        raise CofError(f"The model is a {type(estimator).__name__} without `classes_`; it must be a fitted classifier.")
+    ids = {label: index for index, label in enumerate(estimator.classes_)}
+    names = [f"{label:g}" if isinstance(label, np.floating) else str(label) for label in ids]
+    columns = getattr(estimator, "feature_names_in_", None)
+    features = getattr(estimator, "n_features_in_", None)
+
+    def forward(batch: Any) -> dict[str, Any]:
+        rows = batch if columns is None else pd.DataFrame(batch, columns=columns)
+        # `predict` decides: with an SVC or a tuned threshold, it is not always the most probable class.
+        labels = {"label": np.array([ids[label] for label in estimator.predict(rows)])}
+        return labels | (
+            {"probabilities": estimator.predict_proba(rows)} if hasattr(estimator, "predict_proba") else {}
+        )
+
+    facts = {"shape": (features,) if features else None, "dtype": "float64"} | tensor_input(model)
+    return Backend(forward, "sklearn", batch_size=256, classes=names, **facts)  # type: ignore[arg-type]

@@ -1,0 +1,39 @@
+"""Calls a torch module on the chosen device."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from typing import Any
+
+from cof_mlflow.classifiers.backend import Backend
+from cof_mlflow.core.device import torch_device
+
+
+def torch_backend(torch: Any, module: Any, flavour: str, **facts: Any) -> Backend:
+    device = torch_device(torch)
+    if device != "cpu":
+        module.to(device)
+    weights = next((tensor for tensor in module.parameters() if tensor.is_floating_point()), None)
+
+    def forward(batch: Any) -> Any:
+        tensor = torch.from_numpy(batch).to(device)
+        if weights is not None and tensor.is_floating_point():
+            tensor = tensor.to(weights.dtype)
+        with torch.inference_mode(), _full_precision(torch) if "cuda" in device else nullcontext():
+            return module(tensor)
+
+    batch_size = 8 if device == "cpu" else 64  # On a CPU, larger batches fall out of the cache.
+    return Backend(forward, flavour, layout="nchw", batch_size=batch_size, device=device, module=module, **facts)
+
+
+@contextmanager
+def _full_precision(torch: Any) -> Iterator[None]:
+    """A GPU's default, TF32, keeps only three digits, which would change answers."""
+    settings = torch.backends.cudnn.conv, torch.backends.cuda.matmul
+    before = [setting.fp32_precision for setting in settings]
+    try:
+        for setting in settings:
+            setting.fp32_precision = "ieee"
+        yield
+    finally:
+        for setting, value in zip(settings, before, strict=True):
+            setting.fp32_precision = value

@@ -1,0 +1,40 @@
+"""The transformers flavour. Its pyfunc gives only the top five classes, so the model is called directly."""
+
+from pathlib import Path
+from typing import Any
+
+import mlflow
+from mlflow.models import Model
+
+from cof_mlflow.classifiers.backend import Backend
+from cof_mlflow.classifiers.flavours.torch_module import torch_backend
+from cof_mlflow.core.errors import CofError, require
+
+
+def load(folder: Path, model: Model) -> Backend:
+    torch = require("torch", "transformers")
+    require("transformers", "transformers")
+    task = model.flavors["transformers"].get("task")
+    if task != "image-classification":
+        raise CofError(f"The model's task is {task}; it must be image-classification.")
+    parts = mlflow.transformers.load_model(str(folder), return_type="components", device="cpu")
+    network = parts["model"].eval()
+    names = [network.config.id2label[index] for index in range(network.config.num_labels)]
+    named = len(names) > 1 and names != [f"LABEL_{index}" for index in range(len(names))]
+
+    class Logits(torch.nn.Module):  # type: ignore[name-defined]
+        def __init__(self) -> None:
+            super().__init__()
+            self.network = network
+
+        def forward(self, pixels: Any) -> Any:
+            return self.network(pixel_values=pixels).logits
+
+    return torch_backend(
+        torch,
+        Logits().eval(),
+        "transformers",
+        classes=names if named else None,
+        processor=parts.get("image_processor") or parts.get("feature_extractor"),
+        outputs="logits",
+    )

@@ -1,0 +1,71 @@
+"""The `cof` command: parse, call, print."""
+
+import atexit
+import gc
+import io
+import os
+import signal
+import sys
+import traceback
+from collections.abc import Sequence
+from contextlib import redirect_stdout
+
+from cof_mlflow.cli.parser import build_parser
+from cof_mlflow.cli.project import from_project
+from cof_mlflow.core.errors import CofError, describe
+from cof_mlflow.core.secrets import redact
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Returns the exit status: 0 done, 1 gate failed, 2 error."""
+    arguments = list(sys.argv[1:] if argv is None else argv)
+    options = {}
+    try:
+        if arguments[:1] == ["--workdir"]:
+            arguments = from_project(arguments)
+        options = vars(build_parser().parse_args(arguments))
+        _quieten_libraries()
+        if argv is None:
+            _own_the_process()
+        from cof_mlflow.cli import commands  # Late, so that --help does not wait for MLflow.
+
+        results = sys.stdout
+        if isinstance(results, io.TextIOWrapper):
+            results.reconfigure(encoding="utf-8")
+        with redirect_stdout(sys.stderr):  # Whatever a model or a library prints must not mix with the results.
+            command = getattr(commands, options["command"])
+            status = command(results, **{key: value for key, value in options.items() if key not in _OWN_OPTIONS})
+        results.flush()
+        return status or 0
+    except BrokenPipeError:  # As in `cof table … | head`.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    except KeyboardInterrupt:
+        print("Interrupted. `cof explain` saves its work: the same command finishes it.", file=sys.stderr)
+        return 130
+    except Exception as error:
+        if options.get("traceback"):
+            print(redact(traceback.format_exc()), file=sys.stderr)
+        hint = "" if isinstance(error, CofError) or options.get("traceback") else " (--traceback shows where)"
+        print(f"error: {describe(error)}{hint}", file=sys.stderr)
+        return 2
+
+
+_OWN_OPTIONS = ("command", "traceback")
+
+
+def _own_the_process() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # A scheduler's stop ends the run as Ctrl-C does.
+    # Frameworks import a million objects, which the collector would walk again and again, and at the exit.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
+
+
+def _quieten_libraries() -> None:
+    """Defaults only: a user's own setting stands."""
+    for variable, value in {
+        "MLFLOW_LOGGING_LEVEL": "WARNING",
+        "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
+        "TF_CPP_MIN_LOG_LEVEL": "2",
+    }.items():
+        os.environ.setdefault(variable, value)

@@ -1,0 +1,125 @@
+"""One function for each command. It calls the API, and prints the result to `out`."""
+
+import os
+import sys
+from json import dumps
+from pathlib import Path
+from typing import Any, TextIO
+
+import cof_mlflow as api
+from cof_mlflow.report.formats import as_csv, as_json, as_markdown, as_text, percent, printable, readable, readable_sets
+from cof_mlflow.tracking import PROJECT_RUN_VARIABLE
+from cof_mlflow.tracking.store import REPORT, page_of, ui_command, where_to_see
+from cof_mlflow.workflows.explanation import Explanation
+
+
+def explain(out: TextIO, model: list[str], json: bool = False, **options: Any) -> None:
+    from cof_mlflow.workflows.several import explain_each
+
+    explanations = []
+    for explanation in explain_each(model, options) if len(model) > 1 else [api.explain(model[0], **options)]:
+        explanations.append(explanation)
+        if json:
+            print(dumps({key: getattr(explanation, key) for key in ("run_id", "model_uri", "metrics")}), file=out)
+        else:
+            _print_explanation(out, explanation)
+            print(f"Run {explanation.run_id}: {where_to_see(explanation._run.page + REPORT)}", file=out)
+        out.flush()
+    if len(model) > 1:
+        # With --json, standard output holds one line for each model and nothing else.
+        print(file=(text := sys.stderr if json else out))
+        compare(text, explanations[0], explanations[1:], experiment=options.get("experiment"))
+
+
+def compare(out: TextIO, baseline: Any, candidate: list[Any], json: bool = False, **options: Any) -> None:
+    comparison = api.compare(baseline, *candidate, **options)
+    if json:
+        print(as_json(comparison.table), file=out)
+    else:
+        _print_comparison(out, comparison)
+    report = where_to_see(page_of(comparison.run_id) + REPORT)
+    print(f"Comparison {comparison.run_id}: {report}", file=sys.stderr if json else out)
+
+
+def gate(out: TextIO, **options: Any) -> int:
+    result = api.gate(**options)
+    print(f"Gate {'passed' if result else 'failed'}.", file=out)
+    for check in result.checks:
+        print(printable(f"  {'ok  ' if check.passed else 'FAIL'} {check.name}: {check.reason}"), file=out)
+    return 0 if result else 1
+
+
+def table(out: TextIO, format: str = "text", **options: Any) -> None:
+    rows = api.cof_table(**options)
+    if format in ("csv", "json"):
+        print((as_csv if format == "csv" else as_json)(rows).rstrip("\n"), file=out)
+    else:
+        cells = readable_sets(rows) if "sets" in options else readable(rows, options.get("frequency", "when_present"))
+        print((as_text if format == "text" else as_markdown)(cells), file=out)
+
+
+def show(out: TextIO, /, **options: Any) -> None:
+    api.show(**options)
+
+
+def attach(out: TextIO, **options: Any) -> None:
+    api.attach(**options)
+
+
+def segment(out: TextIO, /, **options: Any) -> None:
+    table = api.segment(**options)
+    print(as_text(table.assign(mean_area=table["mean_area"].map(percent)).astype(str)), file=out)
+
+
+def augment(out: TextIO, /, **options: Any) -> None:
+    table = api.augment(**options)
+    shares = {column: table[column].map(percent) for column in ("before", "after", "edited")}
+    print(as_text(table.assign(**shares).astype(str)), file=out)
+
+
+def demo(out: TextIO) -> None:
+    from cof_mlflow.workflows.demo import run_demo, use_local_store
+
+    # Under `mlflow run` the caller chose the store. Its run stays as the launch record: the demo logs several.
+    if os.environ.pop(PROJECT_RUN_VARIABLE, None) is None:
+        use_local_store()
+    explanations = run_demo()
+    for explanation in explanations:
+        _print_explanation(out, explanation)
+    _print_comparison(out, api.compare(*explanations))
+    for explanation in explanations:
+        print(f"cof gate {explanation.model_uri} --no-shortcuts", file=out)
+        gate(out, candidate=explanation, no_shortcuts=True)
+        print(file=out)
+    # `make demo` does not activate its environment, so a bare `mlflow` may not be on the path.
+    beside = Path(sys.executable).parent
+    prefix = f"{beside.relative_to(Path.cwd())}{os.sep}" if beside.is_relative_to(Path.cwd()) else ""
+    print(f"To see the runs and the registry: {prefix}{ui_command()}", file=out)
+    print("Then open http://127.0.0.1:5000 and switch to 'Model training'.", file=out)
+
+
+def _print_explanation(out: TextIO, explanation: Explanation) -> None:
+    run, metrics = explanation._run, explanation.metrics
+    accuracy = f", accuracy {metrics['cof_accuracy']:.1%}" if "cof_accuracy" in metrics else ""
+    print(printable(explanation.finding), file=out)
+    print(printable(f"{run.info.run_name}: {metrics['cof_images']:.0f} images{accuracy}"), end="\n\n", file=out)
+    print(as_text(run.summary.cells()), end="\n\n", file=out)
+    if "cof_coverage" in metrics:
+        shares = percent(metrics["cof_counterfactual_rate"]), percent(metrics["cof_coverage"])
+        print("Single segments explain {} of images, and all searches {}:".format(*shares), end=" ", file=out)
+        print(f"cof table {run.run_id} --sets", file=out)
+        if (target := explanation.test.sets.target) is not None:
+            print(
+                printable(f"Sets turn {percent(metrics['cof_coverage_sets'])} of the others to '{target}'."), file=out
+            )
+    if run.summary.total_rows > len(run.summary.rows):
+        print(f"All {run.summary.total_rows} rows, rare labels included: cof table {run.run_id}", file=out)
+
+
+def _print_comparison(out: TextIO, comparison: "api.Comparison") -> None:
+    from cof_mlflow.report.comparison import MOST_LABELS
+
+    for finding, cells in comparison._sections():
+        print(printable(finding), as_text(cells), sep="\n\n", end="\n\n", file=out)
+    if (labels := comparison.table["label"].nunique()) > MOST_LABELS:
+        print(f"All {labels} labels are in the run's tables/comparison.csv, and in --json.", file=out)

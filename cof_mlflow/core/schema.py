@@ -1,0 +1,119 @@
+"""The tables that a run stores, and their Parquet files."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from cof_mlflow.core.errors import CofError, describe
+
+SCHEMA_VERSION = 1
+_ROWS_PER_GROUP = 10_000
+_VERSION_KEY = b"cof_schema_version"
+
+
+def _schema(**columns: pa.DataType) -> pa.Schema:
+    return pa.schema(columns.items(), metadata={_VERSION_KEY: str(SCHEMA_VERSION)})
+
+
+RESULTS = _schema(
+    image_id=pa.string(),
+    segment=pa.int32(),
+    label=pa.string(),
+    edit=pa.string(),
+    role=pa.string(),
+    area=pa.float64(),
+    position=pa.string(),
+    true_class=pa.string(),
+    true_class_id=pa.int64(),
+    original_class=pa.string(),
+    original_class_id=pa.int64(),
+    edited_class=pa.string(),
+    edited_class_id=pa.int64(),
+    original_score=pa.float64(),
+    edited_score=pa.float64(),
+    pixel_change=pa.float64(),
+    counterfactual=pa.bool_(),
+    error=pa.string(),
+    donor_id=pa.string(),  # These four are for transplants and their controls, which pair up by image, label and donor.
+    donor_class=pa.string(),
+    source_id=pa.string(),  # The image that gave the pixels.
+    pulled=pa.bool_(),  # Whether the edited class is the donor's.
+    search=pa.string(),  # These four are for sets, whose `segment` is null. The lists have an entry for each member.
+    segments=pa.list_(pa.int32()),
+    labels=pa.list_(pa.string()),
+    edits=pa.list_(pa.string()),
+)
+
+IMAGES = _schema(
+    image_id=pa.string(),
+    content_hash=pa.string(),
+    true_class=pa.string(),
+    true_class_id=pa.int64(),
+    original_class=pa.string(),
+    original_class_id=pa.int64(),
+    original_score=pa.float64(),
+    correct=pa.bool_(),  # Null where the image has no true class that the model knows.
+    search_calls=pa.int64(),  # Model calls beyond the single edits; null without a further search.
+    annotated=pa.bool_(),  # False where a `masks:` file has no entry for the image.
+    error=pa.string(),
+)
+
+SEGMENTS = _schema(
+    image_id=pa.string(),
+    segment=pa.int32(),
+    label=pa.string(),
+    segmenter=pa.string(),
+    mask=pa.struct([("size", pa.list_(pa.int32())), ("counts", pa.string())]),
+)
+
+THUMBNAILS = _schema(
+    image_id=pa.string(),  # These five name a row of the results.
+    segment=pa.int32(),
+    label=pa.string(),
+    edit=pa.string(),
+    donor_id=pa.string(),
+    original=pa.binary(),  # JPEG files.
+    outlined=pa.binary(),
+    edited=pa.binary(),
+)
+_NULLABLE = {pa.int64(): pd.Int64Dtype(), pa.int32(): pd.Int64Dtype(), pa.bool_(): pd.BooleanDtype()}
+
+
+def to_frame(table: pa.Table) -> pd.DataFrame:
+    """A data frame in which integers and booleans keep their type beside nulls."""
+    return table.to_pandas(types_mapper=_NULLABLE.get)
+
+
+@contextmanager
+def table_writer(path: Path, schema: pa.Schema) -> Iterator[Callable[[pa.Table], None]]:
+    """Yields `add(rows)`. Small tables are gathered first, since each row group costs its readers time and memory."""
+    waiting: list[pa.Table] = []
+
+    def add(rows: pa.Table) -> None:
+        waiting.append(rows)
+        if sum(map(len, waiting)) >= _ROWS_PER_GROUP:
+            writer.write_table(pa.concat_tables(waiting))
+            waiting.clear()
+
+    with pq.ParquetWriter(path, schema) as writer:
+        yield add
+        writer.write_table(pa.concat_tables([schema.empty_table(), *waiting]))
+
+
+def read_table(path: Path, filters: list[tuple[str, str, object]] | None = None) -> pd.DataFrame:
+    """Read one of a run's Parquet files, unless a newer release wrote it."""
+    try:
+        found = int((pq.read_schema(path).metadata or {}).get(_VERSION_KEY, 0))
+    except (OSError, pa.ArrowInvalid) as error:
+        raise CofError(f"{path.name} is damaged ({describe(error)}). Run `cof explain` again.") from error
+    if found > SCHEMA_VERSION:
+        raise CofError(
+            f"{path.name} has schema version {found}; this release reads up to {SCHEMA_VERSION}. Upgrade cof-mlflow."
+        )
+    if found < 1:
+        raise CofError(f"{path.name} has no schema version, so cof-mlflow did not write it.")
+    return to_frame(pq.read_table(path, filters=filters))

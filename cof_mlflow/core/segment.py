@@ -1,0 +1,98 @@
+"""Segments, and the protocols of the things that make and edit them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Protocol, TypeAlias, runtime_checkable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cof_mlflow.core.errors import CofError
+from cof_mlflow.core.region import Region
+
+RGBImage: TypeAlias = NDArray[np.uint8]  # (height, width, 3)
+Mask: TypeAlias = NDArray[np.bool_]  # (height, width)
+
+UNRECOGNISED = "unrecognised"
+
+
+@dataclass(frozen=True, eq=False)
+class Segment:
+    """A labelled mask in one image.
+
+    Attributes:
+        label: What the segment shows. CoF tables aggregate by it.
+        mask: `(height, width)`; True marks the pixels to edit. 0/1 and 0/255 arrays are converted.
+    """
+
+    label: str
+    mask: Mask
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.label, str) or not self.label.strip():
+            raise CofError(f"A segment's label must be non-empty text, not {self.label!r}.")
+        mask = np.asarray(self.mask)
+        if mask.ndim != 2:
+            raise CofError(f"The mask of '{self.label}' has shape {mask.shape}; it must be (height, width).")
+        if mask.dtype != bool:
+            if not np.isin(mask, (0, 1, 255)).all():
+                raise CofError(f"The mask of '{self.label}' is not binary. Threshold it, as in `mask > 0.5`.")
+            mask = mask != 0
+        object.__setattr__(self, "label", str(self.label))
+        object.__setattr__(self, "mask", mask)
+
+    @property
+    def area(self) -> float:
+        """The share of the image that the segment covers, 0-1."""
+        return self._region.area
+
+    @property
+    def position(self) -> str:
+        """The cell of a 3 x 3 grid that holds the centroid, such as `top left`."""
+        return self._region.position
+
+    @cached_property
+    def _region(self) -> Region:
+        return Region.of(self.mask)
+
+
+@dataclass(frozen=True)
+class Context:
+    """What a segmenter or an edit may know beyond the pixels.
+
+    Attributes:
+        image_id: The image's path from the data root, with `/`.
+        rng: Seeded by the test's seed, the image and the segmenter, or the segment and the edit.
+    """
+
+    image_id: str
+    rng: np.random.Generator
+
+
+class NotAnnotated(Exception):
+    """A segmenter that reads masks from files has no entry for this image."""
+
+
+class Segmenter(Protocol):
+    def __call__(self, image: RGBImage, *, context: Context) -> Sequence[Segment]: ...
+
+
+class Edit(Protocol):
+    """Proposes a whole picture, of which only the pixels in the segment are used."""
+
+    def __call__(self, image: RGBImage, segment: Segment, *, context: Context) -> RGBImage: ...
+
+
+@runtime_checkable
+class Costly(Protocol):
+    """A segmenter or an edit whose results are kept on disk. A costly segmenter must not use its `context`."""
+
+    cache_key: str  # Changes with the settings, the model's revision and the method.
+
+
+def segment_of(label: str, region: Region) -> Segment:
+    """Spares the search for a bounding box that is known."""
+    segment = Segment(label, region.mask)
+    vars(segment)["_region"] = region
+    return segment

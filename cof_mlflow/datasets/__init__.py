@@ -1,0 +1,46 @@
+"""The images to explain."""
+
+import functools
+import tempfile
+from collections.abc import Iterable, Mapping
+from os import PathLike
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import pandas as pd
+
+from cof_mlflow.core.decode import HEIC_SUFFIXES, enable_heic
+from cof_mlflow.core.errors import CofError
+from cof_mlflow.datasets.arrays import list_arrays
+from cof_mlflow.datasets.dataset import Dataset
+from cof_mlflow.datasets.folder import list_folder, list_image
+from cof_mlflow.datasets.manifest import MANIFEST_SUFFIXES, list_frame, list_manifest
+
+DataLike: TypeAlias = str | PathLike[str] | pd.DataFrame | Iterable[Any] | Mapping[str, Any]
+IN_MEMORY = "memory"
+
+
+def open_dataset(data: DataLike, true_classes: Iterable[object] | None = None) -> Dataset:
+    """List the images of a folder, a manifest, a file or an array. Nothing is decoded yet."""
+    files = functools.cache(lambda: tempfile.TemporaryDirectory(prefix="cof-data-"))
+
+    def scratch() -> Path:
+        return Path(files().name)
+
+    name = location = IN_MEMORY
+    if true_classes is not None and isinstance(data, str | PathLike | pd.DataFrame):
+        raise CofError("`true_classes` goes with a list or an array. A folder or a table states its own classes.")
+    if isinstance(data, str | PathLike):
+        path = Path(data).expanduser().resolve()
+        name, location = path.name, str(path)
+        if not path.exists():
+            raise CofError(f"{path} does not exist. Give --data a folder of images, a manifest or one image.")
+        if path.is_dir():
+            items = list_folder(path)
+        else:
+            items = list_manifest(path, scratch) if path.suffix.lower() in MANIFEST_SUFFIXES else list_image(path)
+    else:
+        items = list_frame(data, scratch) if isinstance(data, pd.DataFrame) else list_arrays(data, true_classes)
+    if any(item.image_id.lower().endswith(HEIC_SUFFIXES) for item in items):
+        enable_heic()  # A missing extra is named now, and not hours into the run.
+    return Dataset.of(items, name=name, location=location, files=files)

@@ -1,0 +1,90 @@
+"""A list of images that are read only when their turn comes."""
+
+import unicodedata
+from collections import Counter
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import pairwise
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from PIL import Image
+
+from cof_mlflow.core.decode import as_rgb, decode
+from cof_mlflow.core.errors import CofError
+from cof_mlflow.core.hashing import array_digest, digest, path_digest
+from cof_mlflow.core.segment import RGBImage
+
+
+@dataclass(frozen=True, eq=False)
+class Item:
+    image_id: str
+    true_class: str | None
+    source: Path | np.ndarray
+
+    def __post_init__(self) -> None:
+        # Bytes that are not UTF-8 reach us from file names as surrogates, which no table or log can hold.
+        for key in ("image_id", "true_class"):
+            if (text := getattr(self, key)) and not text.isascii():
+                text = text.encode(errors="surrogateescape").decode(errors="backslashreplace")
+                object.__setattr__(self, key, unicodedata.normalize("NFC", text))
+
+    def load(self) -> RGBImage:
+        return decode(self.source) if isinstance(self.source, Path) else as_rgb(Image.fromarray(self.source))
+
+    @cached_property
+    def content_hash(self) -> str | None:
+        """None for a file that cannot be read."""
+        if isinstance(self.source, np.ndarray):
+            return array_digest(self.source)
+        try:
+            return None if self.source.is_dir() else path_digest(self.source)
+        except OSError:
+            return None
+
+
+def class_text(value: Any) -> str | None:
+    """A class as a table or an array holds it. An integer column with a gap arrives as floats."""
+    value = value.item() if getattr(value, "ndim", None) == 0 else value
+    if np.ndim(value):
+        raise CofError(f"The class {value} is a list. Give each image one class: a name or an id.")
+    if pd.isna(value):
+        return None
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value).strip() or None
+
+
+@dataclass(frozen=True)
+class Dataset:
+    items: list[Item]  # Sorted by id, so that the order of files decides nothing.
+    classes: list[str]  # Sorted, and taken before any sampling.
+    name: str
+    location: str
+    files: object = None  # Keeps a temporary folder that holds the images alive.
+
+    @classmethod
+    def of(cls, items: list[Item], *, name: str, location: str, files: object = None) -> Self:
+        items = sorted(items, key=lambda item: item.image_id)
+        for one, other in pairwise(items):
+            if one.image_id == other.image_id:
+                raise CofError(f"Two images in {name} are called {one.image_id}. Rename or remove one.")
+        classes = sorted({item.true_class for item in items if item.true_class is not None})
+        return cls(items, classes, name, location, files)
+
+    def sample(self, limit: int | None, seed: int) -> Self:
+        """At most `limit` images, drawn at random from each class in turn."""
+        if limit is None or limit >= len(self.items):
+            return self
+        drawn: Counter[str | None] = Counter()
+        turns = {}
+        for item in sorted(self.items, key=lambda item: digest(seed, item.image_id)):
+            turns[item] = drawn[item.true_class]
+            drawn[item.true_class] += 1
+        chosen = set(sorted(turns, key=turns.__getitem__)[:limit])
+        return replace(self, items=[item for item in self.items if item in chosen])
+
+    @cached_property
+    def digest(self) -> str:
+        """A hash of the images' ids and contents."""
+        return digest([(item.image_id, item.content_hash) for item in self.items])

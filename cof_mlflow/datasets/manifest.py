@@ -1,0 +1,109 @@
+"""A table that lists images, by path or as bytes, and perhaps their classes: CSV, Parquet or a data frame."""
+
+import os
+import unicodedata
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path, PureWindowsPath
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from cof_mlflow.core.decode import IMAGE_SUFFIXES
+from cof_mlflow.core.errors import CofError, describe, some
+from cof_mlflow.core.notices import logger
+from cof_mlflow.core.sheet import column_key, read_sheet
+from cof_mlflow.datasets.dataset import Item, class_text
+
+MANIFEST_SUFFIXES = (".csv", ".tsv", ".txt", ".parquet", ".pq")
+_IMAGE = (
+    *("path", "image", "file", "filename", "filepath", "imagepath", "imagefile", "imagename", "img", "imgpath"),
+    *("bytes", "imagebytes", "content"),
+)
+_CLASS = ("class", "label", "trueclass", "classname", "target", "category")
+_ID = ("imageid", "id")
+
+Rows = Iterable[tuple[str, list[Any]]]  # Each with its place, for messages.
+
+
+def list_manifest(file: Path, scratch: Callable[[], Path]) -> list[Item]:
+    if file.suffix.lower() in (".parquet", ".pq"):
+        try:
+            with pq.ParquetFile(file) as table:
+                return _items(str(file), *_parquet_rows(table), file.parent, scratch)
+        except pa.ArrowException as error:
+            raise CofError(f"{file} is not a Parquet file ({describe(error)}).") from error
+    header, rows = read_sheet(file, lambda keys: any(key in _IMAGE for key in keys))
+    if header is None:
+        first = next(iter(rows.values()), [""])
+        bare = first[0].lower().endswith(IMAGE_SUFFIXES) and all(len(cells) <= 2 for cells in rows.values())
+        header = ["path", "class"] if bare else first
+    return _items(
+        str(file), header, ((f"line {line}", [*cells, ""]) for line, cells in rows.items()), file.parent, scratch
+    )
+
+
+def list_frame(frame: pd.DataFrame, scratch: Callable[[], Path]) -> list[Item]:
+    rows = ((f"row {number}", list(row)) for number, row in enumerate(frame.itertuples(index=False)))
+    return _items("The data frame", [column_key(name) for name in frame.columns], rows, Path.cwd(), scratch)
+
+
+def _parquet_rows(table: pq.ParquetFile) -> tuple[list[str], Rows]:
+    names = table.schema_arrow.names
+    names = [name for name in names if column_key(name) in (*_IMAGE, *_CLASS, *_ID)] or names
+    records = (record for batch in table.iter_batches(64, columns=names) for record in batch.to_pylist())
+    return list(map(column_key, names)), ((f"row {number}", list(row.values())) for number, row in enumerate(records))
+
+
+def _items(source: str, header: list[str], rows: Rows, root: Path, scratch: Callable[[], Path]) -> list[Item]:
+    images, classes, ids = ([at for at, key in enumerate(header) if key in names] for names in (_IMAGE, _CLASS, _ID))
+    if not images:
+        raise CofError(f"{source} has no column of images among: {some(header)}. Call it `path` or `image`.")
+    if len(classes) > 1:
+        raise CofError(f"{source} has several class columns: {some(header[at] for at in classes)}. Keep one.")
+    if not classes and (others := [key for at, key in enumerate(header) if key and at not in images + ids]):
+        logger.info(f"{source} has no `class` or `label` column, so there is no accuracy. Passed over: {some(others)}.")
+    items: dict[str, Item] = {}
+    for number, (place, cells) in enumerate(rows):
+        values = [part for at in images for part in _parts(cells[at])]
+        paths = {str(value) for value in values if isinstance(value, str | os.PathLike) and str(value)}
+        content = next((value for value in values if isinstance(value, bytes | bytearray)), None)
+        true_class = class_text(cells[classes[0]]) if classes else None
+        if len(paths) > 1:
+            raise CofError(f"{source}, {place}, names several images: {some(sorted(paths))}. Keep one such column.")
+        if content is not None:
+            name = next((class_text(cells[at]) for at in ids), None) or next(iter(paths), f"{number:06}")
+            # Kept on disk, so that memory does not grow with the table.
+            item = Item(name.replace("\\", "/"), true_class, scratch() / f"{number}{Path(name).suffix[:8]}")
+            item.source.write_bytes(content)  # type: ignore[union-attr]
+        elif paths:
+            item = _on_disk(paths.pop(), true_class, root)
+        elif true_class is None:
+            continue
+        else:
+            raise CofError(f"{source}, {place}, has the class '{true_class}' and no image.")
+        earlier = items.setdefault(item.image_id, item)
+        if earlier is not item and (earlier.true_class, earlier.content_hash) != (true_class, item.content_hash):
+            raise CofError(f"{source}, {place}, lists {item.image_id} again, with another class or other bytes.")
+    if not items:
+        raise CofError(f"{source} lists no images.")
+    return list(items.values())
+
+
+def _parts(cell: Any) -> Iterator[Any]:
+    """Hugging Face's datasets store an image as `{"bytes": …, "path": …}`."""
+    yield from cell.values() if isinstance(cell, dict) else [cell]
+
+
+def _on_disk(typed: str, true_class: str | None, root: Path) -> Item:
+    text = typed.replace("\\", "/")
+    if os.name != "nt" and PureWindowsPath(typed).drive.endswith(":"):
+        raise CofError(f"{typed} is a path on a Windows machine. Write paths relative to the manifest.")
+    if "://" in text:
+        raise CofError(f"{typed} is a URL. Download the images, and write paths relative to the manifest.")
+    # macOS stores accents decomposed, and keyboards type them composed.
+    forms = [text, *(unicodedata.normalize(form, text) for form in ("NFC", "NFD"))]  # type: ignore[arg-type]
+    files = [Path(os.path.normpath(root / Path(form).expanduser())) for form in dict.fromkeys(forms)]
+    file = next(filter(Path.exists, files), files[0]) if len(files) > 1 else files[0]
+    return Item((file.relative_to(root) if file.is_relative_to(root) else Path(text)).as_posix(), true_class, file)

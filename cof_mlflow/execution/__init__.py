@@ -1,0 +1,1 @@
+"""Runs the search over a whole dataset."""

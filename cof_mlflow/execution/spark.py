@@ -1,0 +1,114 @@
+"""Runs tasks on Spark. The driver sends this package and the model; the images must be on shared storage."""
+
+import os
+import re
+import shutil
+import sys
+import tarfile
+import tempfile
+import uuid
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from cof_mlflow.core.device import wanted_device
+from cof_mlflow.core.errors import CofError, describe, require
+from cof_mlflow.core.secrets import redact
+from cof_mlflow.execution.blueprint import Blueprint
+from cof_mlflow.execution.saved import unpack
+from cof_mlflow.execution.spark_worker import Order, work
+from cof_mlflow.execution.tasks import Advance, Task
+from cof_mlflow.scap.explainer import Explainer, Shard
+
+_MOST_JOBS = 512
+
+
+@contextmanager
+def spark_context(spark: Any) -> Iterator[Any]:
+    """From a master's address or a SparkSession. Only a session that we start is stopped."""
+    session = require("pyspark.sql", "spark").SparkSession
+    if not isinstance(spark, str):
+        if not isinstance(spark, session):
+            raise CofError("`spark` must be a master such as local[2], or a classic SparkSession; not Spark Connect.")
+        yield spark.sparkContext
+        return
+    if active := require("pyspark", "spark").SparkContext._active_spark_context:  # Sessions are known by thread only.
+        if active.master != spark:
+            raise CofError(f"This process already runs Spark on {active.master}. Pass its session as `spark`.")
+        yield active
+        return
+    if not (os.environ.get("JAVA_HOME") or shutil.which("java")):
+        raise CofError("Spark needs Java 17 or later, and there is none on the path. Install it, or set JAVA_HOME.")
+    os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
+    os.environ.setdefault("SPARK_HOME", require("pyspark", "spark").__path__[0])  # `local-cluster` needs it.
+    try:
+        own = session.builder.master(spark).appName("cof explain").config("spark.ui.showConsoleProgress", False)
+        own = own.getOrCreate()
+    except Exception as error:
+        raise CofError(f"Cannot start Spark on '{spark}': {describe(error, 300)}") from error
+    try:
+        yield own.sparkContext
+    finally:
+        own.stop()
+
+
+class SparkWorkers:
+    """Each task is a Spark job of its own, so that it is saved when it is done and a slow one holds up no other."""
+
+    def __init__(self, context: Any, blueprint: Blueprint, explainer: Explainer) -> None:
+        self._context, self._name = context, f"cof-{uuid.uuid4().hex}"
+        # Spark serves these to every executor that joins until the session ends, so they must live as long.
+        folder = Path(tempfile.mkdtemp(prefix="cof-", dir=context._temp_dir))
+        package = Path(__file__).parents[1]
+        context.addPyFile(shutil.make_archive(str(folder / f"{self._name}-code"), "zip", package.parent, package.name))
+        if isinstance(blueprint.model, Path):
+            with tarfile.open(folder / f"{self._name}.tar", "w", dereference=True) as archive:
+                archive.add(blueprint.model, "model")  # Hadoop refuses an entry called `./`.
+            context.addArchive(archive.name)
+            blueprint = replace(blueprint, model=Path(f"{self._name}.tar"))
+        order = Order(
+            blueprint, explainer.test, explainer.true_ids, explainer.classifier.probe_answers, wanted_device()
+        )
+        try:
+            self._order = context.broadcast(require("pyspark.cloudpickle", "spark").dumps(order))
+        except Exception as error:
+            raise CofError(f"A function of this run cannot be sent to Spark ({describe(error)}).") from error
+        self._threads = ThreadPoolExecutor(_MOST_JOBS)
+        # Spark reuses Python workers of one environment, and two models in one process share modules of one name.
+        context.environment["COF_JOB"] = self._name
+
+    @property
+    def width(self) -> int:
+        """Twice the cores that the cluster has now, which also lets dynamic allocation grow it."""
+        return min(_MOST_JOBS, 2 * self._context.defaultParallelism)
+
+    def start(self, task: Task, advance: Advance) -> Callable[[], Shard]:
+        return self._threads.submit(self._run, task, advance).result
+
+    def _run(self, task: Task, advance: Advance) -> Shard:
+        self._context.setJobGroup(self._name, f"cof: {type(task).__name__.lower()} {len(task)}", interruptOnCancel=True)
+        try:
+            (answer,) = self._context.parallelize([task], 1).map(partial(work, self._name, self._order)).collect()
+        except Exception as error:
+            raise CofError(f"Spark gave up on a shard: {_cause(error)}") from error
+        if isinstance(answer, str):
+            raise CofError(f"On a Spark worker: {answer}")
+        advance(len(task))
+        return unpack(answer)
+
+    def close(self) -> None:
+        self._context.cancelJobGroup(self._name)
+        self._threads.shutdown(wait=False, cancel_futures=True)
+        del self._context.environment["COF_JOB"]
+
+
+def _cause(error: Exception) -> str:
+    """The last line of the worker's Python traceback, if there is one among Java's."""
+    lines = re.findall(r"^\w*(?:Error|Exception): .*", str(error), re.MULTILINE)
+    if lines and lines[0].startswith(("ModuleNotFoundError", "ImportError")):
+        return f"{lines[0]}. Install this package's dependencies and the model's on every worker."
+    return redact(lines[0]) if lines else describe(error, 700)

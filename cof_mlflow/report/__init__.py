@@ -1,0 +1,1 @@
+"""Tables, charts and pictures for people to read."""

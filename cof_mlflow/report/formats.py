@@ -1,0 +1,114 @@
+"""A table as text, Markdown, CSV or JSON. In each of them, a label stays text."""
+
+import io
+import json
+import re
+from typing import Any
+
+import pandas as pd
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from cof_mlflow.tables.verdicts import MOVED_MASK, TRANSPLANT
+
+_FALLBACK = {True: " (by moved mask)", False: ""}
+_KEYS = ("class", "true_class", "label", "edit", "position")
+
+
+def percent(ratio: float | None) -> str:
+    return "-" if ratio is None or pd.isna(ratio) else f"{ratio:.1%}"
+
+
+def readable(table: pd.DataFrame, frequency: str) -> pd.DataFrame:
+    """The columns of a CoF table that people read for one frequency, as text."""
+    shown = table[[column for column in table.columns if column in _KEYS]].fillna("-")
+    if frequency != "count":
+        bounds = zip(table[f"{frequency}_low"], table[f"{frequency}_high"], strict=True)
+        shown[frequency] = table[frequency].map(percent)
+        shown["95% interval"] = ["-" if pd.isna(low) else f"{100 * low:.1f}-{percent(high)}" for low, high in bounds]
+    if frequency in ("count", "share"):
+        shown = shown.assign(count=table["count"].map(str), segments_edited=table["segments_edited"].map(str))
+    else:
+        total = table["images_present" if frequency == "when_present" else "images_in_group"]
+        shown["images"] = [f"{flipped}/{of}" for flipped, of in zip(table["images_flipped"], total, strict=True)]
+    if table["score_drop"].notna().any():
+        shown["score_drop"] = table["score_drop"].map(lambda drop: "-" if pd.isna(drop) else f"{drop:z.2f}")
+    if table["verdict"].notna().any():
+        shown["moved_mask"] = table["moved_mask"].map(percent)
+        shown["transplant"] = [
+            f"{row.effect:.0%} vs {row.control:.0%}" if row.evidence == TRANSPLANT else "-"
+            for row in table.itertuples()
+        ]
+        shown["verdict"] = table["verdict"].fillna("-") + table["evidence"].eq(MOVED_MASK).map(_FALLBACK)
+    return shown
+
+
+def readable_sets(table: pd.DataFrame) -> pd.DataFrame:
+    return table[["search", "labels"]].assign(
+        of_images=table["of_images"].map(percent),
+        images=[f"{row.images_flipped}/{row.images_in_group}" for row in table.itertuples()],
+        mean_segments=table["mean_segments"].map("{:.1f}".format),
+    )
+
+
+def _is_numeric(column: pd.Series) -> bool:
+    return column.name not in (*_KEYS, "labels", "verdict") and all(re.match(r"[-+\d]", cell) for cell in column)
+
+
+def as_text(cells: pd.DataFrame) -> str:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for name, column in cells.items():
+        table.add_column(Text(name), justify="right" if _is_numeric(column) else "left")
+    for row in cells.itertuples(index=False):
+        table.add_row(*(Text(printable(cell)) for cell in row))
+    buffer = io.StringIO()
+    Console(file=buffer, width=10_000, color_system=None, force_jupyter=False).print(table)
+    return "\n".join(line.rstrip() for line in buffer.getvalue().splitlines())
+
+
+def printable(text: str) -> str:
+    """One line, without the control characters that a terminal would obey."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", text)
+
+
+def markdown_text(text: str) -> str:
+    """`text` with no markup left active: no HTML, link, emphasis or cell border."""
+    escaped = re.sub(
+        r"[\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|@(?=\w+\.)", r"\\\g<0>", printable(text)
+    )
+    return escaped.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+
+
+def as_markdown(cells: pd.DataFrame, gap: str = "") -> str:
+    rule = ["--:" if _is_numeric(column) else ":--" for _, column in cells.items()]
+    rows = [
+        map(markdown_text, cells.columns),
+        rule,
+        *(map(markdown_text, row) for row in cells.itertuples(index=False)),
+    ]
+    return "\n".join(f"| {(' | ' if row is rule else f'{gap} | ').join(row)} |" for row in rows)
+
+
+def as_ui_markdown(cells: pd.DataFrame) -> str:
+    """MLflow's descriptions and notes draw tables without padding, so `hue:60` and `4.0%` would read as 604.0%."""
+    return as_markdown(cells, gap="&emsp;")
+
+
+def as_csv(table: pd.DataFrame) -> str:
+    """A cell that a spreadsheet would run as a formula starts with an apostrophe; so `'=1` gets a second one."""
+
+    def inert(cell: Any) -> Any:
+        return f"'{cell}" if isinstance(cell, str) and re.match(r"'*([\t\r]|\s*[=+\-@])", cell) else cell
+
+    texts = {name: column.map(inert) for name, column in table.items() if not pd.api.types.is_numeric_dtype(column)}
+    return table.assign(**texts).to_csv(index=False, lineterminator="\n")
+
+
+def as_records(table: pd.DataFrame) -> list[dict[str, Any]]:
+    return table.astype(object).where(table.notna(), None).to_dict("records")
+
+
+def as_json(table: pd.DataFrame) -> str:
+    return json.dumps(as_records(table), allow_nan=False)

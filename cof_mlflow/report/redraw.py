@@ -1,0 +1,89 @@
+"""Makes the pictures behind result rows again, from the stored masks. Edits are seeded, so the model saw these."""
+
+import functools
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from cof_mlflow.core import rle
+from cof_mlflow.core.errors import EditError, ImageError
+from cof_mlflow.core.region import Patch, Region, combined
+from cof_mlflow.core.schema import read_table
+from cof_mlflow.core.segment import RGBImage, segment_of
+from cof_mlflow.datasets.dataset import Dataset
+from cof_mlflow.edits.editor import Editor
+from cof_mlflow.report.formats import as_records
+from cof_mlflow.report.pictures import PANEL, Panels, fit, fitter, outlined
+from cof_mlflow.scap.transplant import Scene, transplant
+
+Row = dict[str, Any]
+_SAME_EDIT = 1e-3  # In `pixel_change`. Another machine's codecs may round a few pixels differently.
+
+
+class Sample(NamedTuple):
+    row: Row
+    panels: Panels  # For a transplant, the outlined segment is the donor's.
+
+
+class Redrawn(NamedTuple):
+    samples: list[Sample]  # In the order of the rows.
+    problems: list[str]  # One for each row that is left out.
+
+
+def redraw(rows: pd.DataFrame, dataset: Dataset, editor: Editor, segments_file: Path) -> Redrawn:
+    if rows.empty:
+        return Redrawn([], [])
+    artist = _Artist({*rows["image_id"], *rows["donor_id"].dropna()}, dataset, editor, segments_file)
+    samples, problems = {}, []
+    for place, row in sorted(enumerate(as_records(rows)), key=lambda entry: entry[1]["image_id"]):
+        try:
+            samples[place] = Sample(row, artist.draw(row))
+        except (EditError, ImageError) as error:
+            problems.append(f"{row['edit']} on {row['image_id']} cannot be drawn again: {error}")
+    return Redrawn([samples[place] for place in sorted(samples)], problems)
+
+
+class _Artist:
+    def __init__(self, image_ids: set[str], dataset: Dataset, editor: Editor, segments_file: Path) -> None:
+        self._items = {item.image_id: item for item in dataset.items if item.image_id in image_ids}
+        self._masks = rle.by_image(as_records(read_table(segments_file, [("image_id", "in", image_ids)])))
+        self._editor = editor
+        self._opened = functools.lru_cache(maxsize=1)(self._open)
+
+    def _scene(self, image_id: str) -> Scene:
+        return Scene(self._items[image_id].load(), self._masks[image_id])
+
+    def _open(self, image_id: str) -> tuple[Scene, Callable[[Patch | None], RGBImage]]:
+        scene = self._scene(image_id)
+        return scene, fitter(scene.image, PANEL)
+
+    def _edit(self, image: RGBImage, image_id: str, number: int, label: str, name: str) -> tuple[Region, Patch]:
+        segment = segment_of(label, rle.region(self._masks[image_id][label][number]))
+        return segment._region, self._editor.patch(name, image, segment, image_id, int(number))
+
+    def draw(self, row: Row) -> Panels:
+        image_id, label = row["image_id"], row["label"]
+        own, fitted = self._opened(image_id)
+        original = fitted(None)
+        if row["donor_id"] is None:
+            region, patch = combined(own.image, [self._edit(own.image, image_id, *member) for member in members(row)])
+            marked = outlined(original, region)
+        else:
+            donor = self._scene(row["donor_id"]).as_source(PANEL)
+            region, patch, _ = transplant(label, own, donor, donor)
+            marked = outlined(fit(donor.image, PANEL), donor.region(label))
+        if row["donor_id"] is None and abs(region.change(own.image, patch) - row["pixel_change"]) > _SAME_EDIT:
+            raise EditError(
+                "it no longer gives the picture that the model saw. "
+                "Its files have changed, or it takes random numbers from elsewhere than `context.rng`"
+            )
+        return Panels(original, marked, fitted(patch))
+
+
+def members(row: Row) -> Iterable[tuple[int, str, str]]:
+    """The number, label and edit of each segment in a row."""
+    if row["role"] == "set":
+        return zip(row["segments"], row["labels"], row["edits"], strict=True)
+    return [(row["segment"], row["label"], row["edit"])]

@@ -1,0 +1,73 @@
+// From the stored sums to the rows of `cof table`. Names are keys of Maps, never of objects, since they are users' text.
+
+const SUMS = ["made", "flip", "present", "flipped", "squares", "products", "edit_products", "moved", "moved_flip"];
+const ALARMING = ["shortcut", "relied on"];
+const ENOUGH_IMAGES = 5;
+
+function records(columns) {
+  const names = Object.keys(columns);
+  return columns[names[0]].map((_, at) => {
+    const record = {};
+    for (const name of names) record[name] = columns[name][at];
+    return record;
+  });
+}
+
+const total = (items, name) => items.reduce((sum, item) => sum + item[name], 0);
+const rowKey = row => JSON.stringify([row.label, row.edit]);
+const passes = (item, filters, ...names) => names.every(name => !filters[name] || item[name] === filters[name]);
+
+function grouped(items, key) {
+  const groups = new Map();
+  for (const item of items) {
+    const name = key(item);
+    if (groups.has(name)) groups.get(name).push(item); else groups.set(name, [item]);
+  }
+  return groups;
+}
+
+function stored(data, filters, name) {
+  const scope = data.scopes[filters.only];
+  if (typeof scope[name] === "string") scope[name] = records(JSON.parse(scope[name]));
+  return scope[name];
+}
+
+function verdictsOf(data, filters) {
+  const judged = records(filters.class ? data.classVerdicts : data.labelVerdicts);
+  const byLabel = new Map(judged.filter(row => passes(row, filters, "class")).map(row => [row.label, row]));
+  return label => byLabel.get(label) ?? {verdict: data.controlled && label !== "unrecognised" ? "too few" : null};
+}
+
+// Class, edit and images select before counting. Position and verdict only choose among the rows.
+function countRows(data, filters) {
+  const frequency = filters.frequency, verdictOf = verdictsOf(data, filters);
+  const cells = stored(data, filters, filters.position ? "placedCells" : "cells").filter(cell => passes(cell, filters, "class", "edit"));
+  const products = filters.edit ? "edit_products" : "products";
+  const images = total(stored(data, filters, "classes").filter(group => passes(group, filters, "class")), "size");
+  const flips = total(cells, "flip"), flipSquares = total(cells, products);
+  const rows = [...grouped(cells.filter(cell => passes(cell, filters, "position")), rowKey)].map(([key, parts]) => {
+    const row = {key, label: parts[0].label, edit: parts[0].edit, judged: verdictOf(parts[0].label)};
+    for (const name of SUMS) row[name] = total(parts, name);
+    [row.part, row.whole] = {
+      count: [row.flip, row.made], share: [row.flip, flips], of_images: [row.flipped, images], when_present: [row.flipped, row.present],
+    }[frequency];
+    row.value = frequency === "count" ? row.part : row.part / row.whole;
+    row.interval = () => frequency === "share"
+      ? shareInterval(row.flip, flips, row.squares, row[products], flipSquares)
+      : ratioInterval(row.part, row.whole);
+    return row;
+  });
+  const place = row => (row.present < ENOUGH_IMAGES && frequency === "when_present") - 2 * ALARMING.includes(row.judged.verdict);
+  return rows.filter(row => passes(row.judged, filters, "verdict")).sort((one, other) =>
+    place(one) - place(other) || (other.value || 0) - (one.value || 0) || other.flip - one.flip
+    || other.present - one.present || (one.key < other.key ? -1 : 1));
+}
+
+function countFlows(data, filters, rows) {
+  const shown = grouped(rows, row => row.label), edits = label => shown.get(label) ?? [];
+  const flows = stored(data, filters, "flows").filter(flow =>
+    passes(flow, filters, "class", "position") && edits(flow.label).some(row => row.edit === flow.edit));
+  return [...grouped(flows, flow => JSON.stringify([flow.class, flow.edited_class])).values()]
+    .map(parts => ({from: parts[0].class, to: parts[0].edited_class, count: total(parts, "size")}))
+    .sort((one, other) => other.count - one.count);
+}

@@ -1,0 +1,1 @@
+"""The search for counterfactuals: edit each segment, classify again, record every attempt."""

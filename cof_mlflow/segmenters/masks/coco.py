@@ -1,0 +1,70 @@
+"""COCO annotation files, panoptic or instances."""
+
+import json
+from collections import Counter
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from PIL import Image
+
+from cof_mlflow.core.errors import CofError, ImageError, describe, some
+from cof_mlflow.core.limits import check_segments
+from cof_mlflow.core.segment import Segment
+from cof_mlflow.segmenters.masks.index import MaskIndex, ReadSegments, Shape, check_size, pack_colours
+from cof_mlflow.segmenters.masks.instances import read_instances
+
+
+def read_coco(file: Path) -> MaskIndex:
+    try:
+        coco = json.loads(file.read_bytes())
+    except (OSError, ValueError) as error:
+        raise CofError(
+            f"{file} is not a COCO JSON file ({describe(error)}). For label PNGs, give their folder."
+        ) from error
+    try:
+        labels = {str(category["id"]): str(category["name"]).removesuffix("-merged") for category in coco["categories"]}
+        names = {str(image["id"]): image["file_name"] for image in coco["images"]}
+        if repeated := [name for name, count in Counter(names.values()).items() if count > 1]:
+            raise CofError(
+                f"{file} lists several images as {some(repeated, 3)}. Name each by its path from the data folder."
+            )
+        if any("segments_info" in annotation for annotation in coco["annotations"]):
+            return MaskIndex(file, _panoptic(file, coco["annotations"], names, labels))
+        return MaskIndex(file, _instances(coco, names, labels))
+    except (KeyError, TypeError) as error:
+        raise CofError(
+            f"{file} is not in COCO format ({describe(error)}). It needs `images`, `annotations` and `categories`, "
+            "and every id that an annotation names must be among them. For label PNGs, give their folder."
+        ) from error
+
+
+def _instances(coco: dict[str, Any], names: dict[str, str], labels: dict[str, str]) -> dict[str, ReadSegments]:
+    by_name: dict[str, list[tuple[str, dict[str, Any]]]] = {name: [] for name in names.values()}
+    for annotation in coco["annotations"]:
+        by_name[names[str(annotation["image_id"])]].append((labels[str(annotation["category_id"])], annotation))
+    return {image["file_name"]: partial(read_instances, image, by_name[image["file_name"]]) for image in coco["images"]}
+
+
+def _panoptic(
+    file: Path, annotations: list[dict[str, Any]], names: dict[str, str], labels: dict[str, str]
+) -> dict[str, ReadSegments]:
+    entries: dict[str, ReadSegments] = {}
+    folder = file.with_suffix("")
+    for annotation in annotations:
+        segments = {int(info["id"]): labels[str(info["category_id"])] for info in annotation["segments_info"]}
+        entries[names[str(annotation["image_id"])]] = partial(_read_png, folder / annotation["file_name"], segments)
+    if not folder.is_dir():
+        raise CofError(f"The PNG masks of {file.name} must be in the folder of the same name, {folder}.")
+    return entries
+
+
+def _read_png(png: Path, segments: dict[int, str], shape: Shape) -> list[Segment]:
+    check_segments(len(segments))
+    try:
+        with Image.open(png) as picture:
+            check_size(picture.size[::-1], shape)
+            ids = pack_colours(picture, "RGB")
+    except (OSError, Image.DecompressionBombError) as error:
+        raise ImageError(f"its mask {png.name} cannot be read ({describe(error)})") from error
+    return [Segment(label, ids == segment_id) for segment_id, label in segments.items()]

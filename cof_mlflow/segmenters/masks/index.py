@@ -1,0 +1,84 @@
+"""Finds an image's entry among stored masks, whose file names may start at another root than the data's."""
+
+import unicodedata
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from pathlib import Path, PurePosixPath
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from cof_mlflow.core.errors import CofError, ImageError, some
+from cof_mlflow.core.segment import Segment
+
+Shape: TypeAlias = tuple[int, ...]  # The image's (height, width).
+ReadSegments: TypeAlias = Callable[[Shape], list[Segment]]
+
+
+def check_size(mask: Shape, image: Shape) -> None:
+    """Before a mask is decoded. It is never stretched: another size usually means another crop or orientation."""
+    if mask != image:
+        raise ImageError(
+            f"its mask has shape {mask} for an image of {image}. Masks must have the upright image's (height, width)"
+        )
+
+
+def pack_colours(picture: Image.Image, order: str) -> NDArray[np.uint32]:
+    """Each pixel's colour as one number, whose lowest byte is the first channel of `order`, `RGB` or `BGR`."""
+    packed = np.frombuffer(picture.convert("RGB").tobytes("raw", f"{order}X"), "<u4")
+    return packed.reshape(picture.height, picture.width) & 0xFFFFFF
+
+
+class MaskIndex:
+    def __init__(self, source: Path, entries: dict[str, ReadSegments]) -> None:
+        self._source = source
+        self._entries = entries
+        self._by_stem = defaultdict(list)
+        for name in entries:
+            self._by_stem[_path(name).stem].append(name)
+
+    def find(self, image_id: str) -> ReadSegments | None:
+        name = self._match(image_id)
+        return None if name is None else self._entries[name]
+
+    def check(self, image_ids: Iterable[str]) -> None:
+        """Refuse masks that belong to other images, or that cannot be told apart."""
+        images_by_entry = defaultdict(list)
+        for image_id in image_ids:
+            images_by_entry[self._match(image_id)].append(image_id)
+        unmatched = images_by_entry.pop(None, [])
+        if not images_by_entry:
+            raise CofError(
+                f"{self._source} has masks for none of the images. "
+                f"It names {some(self._entries, 2)}; the data holds {some(unmatched, 2)}."
+            )
+        for name, images in images_by_entry.items():
+            if len(images) > 1:
+                raise CofError(
+                    f"'{name}' in {self._source} could be any of {some(images, 3)}. "
+                    "Name each image there by its path from the data folder."
+                )
+
+    def _match(self, image_id: str) -> str | None:
+        """The entry whose path ends like the image's, or the other way round. Its extension may differ."""
+        image = _path(image_id)
+        fits = {}
+        for name in self._by_stem.get(image.stem, ()):
+            entry = _path(name)
+            shared = list(zip(reversed(entry.parent.parts), reversed(image.parent.parts), strict=False))
+            if all(ours == theirs for ours, theirs in shared):
+                fits[name] = (len(shared), entry.parent == image.parent, entry.suffix == image.suffix)
+        best = [name for name, fit in fits.items() if fit == max(fits.values())]
+        if len(best) > 1:
+            raise CofError(
+                f"{image_id} could be any of {some(best, 3)} in {self._source}. "
+                "Give --data the folder that those paths start from."
+            )
+        return best[0] if best else None
+
+
+def _path(name: str) -> PurePosixPath:
+    # Windows tools write backslashes, and macOS stores accents decomposed.
+    return PurePosixPath(unicodedata.normalize("NFC", name).replace("\\", "/"))

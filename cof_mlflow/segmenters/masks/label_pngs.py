@@ -1,0 +1,65 @@
+"""A folder with a PNG for each image, in which each label has its own value or colour."""
+
+from functools import partial, reduce
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from PIL import Image
+
+from cof_mlflow.core.errors import CofError, ImageError, describe, some
+from cof_mlflow.core.files import visible_files
+from cof_mlflow.core.limits import check_segments
+from cof_mlflow.core.segment import Segment
+from cof_mlflow.segmenters.masks.index import MaskIndex, ReadSegments, Shape, check_size, pack_colours
+from cof_mlflow.segmenters.masks.legend import Legend, find_legend, read_legend
+
+_UNLABELLED_INDICES, _UNLABELLED_COLOURS = (0, 255), (0x000000, 0xE0E0C0)  # The second of each is Pascal VOC's border.
+
+
+def read_label_pngs(folder: Path, legend_file: Path | None) -> MaskIndex:
+    legend = read_legend(legend_file or find_legend(folder))
+    entries: dict[str, ReadSegments] = {
+        file.relative_to(folder).as_posix(): partial(_read, file, legend)
+        for file in visible_files(folder)
+        if file.suffix.lower() == ".png"
+    }
+    if not entries:
+        raise CofError(f"{folder} holds no PNG masks.")
+    return MaskIndex(folder, entries)
+
+
+def _read(png: Path, legend: Legend, shape: Shape) -> list[Segment]:
+    try:
+        with Image.open(png) as picture:
+            check_size(picture.size[::-1], shape)
+            values, coloured = _values(picture, legend)
+    except (OSError, Image.DecompressionBombError) as error:
+        raise ImageError(f"its mask {png.name} cannot be read ({describe(error)})") from error
+    names, unlabelled = (legend.by_colour, _UNLABELLED_COLOURS) if coloured else (legend.by_index, _UNLABELLED_INDICES)
+    present = sorted(pd.unique(values.ravel()).tolist())  # By hashing: sorting a large mask takes far longer.
+    if unknown := [value for value in present if value not in names and value not in unlabelled]:
+        listed = some((f"#{value:06x}" if coloured else value for value in unknown), 4)
+        raise ImageError(
+            f"its mask {png.name} has values that the legend lacks: {listed}. A smoothed mask has such values"
+        )
+    by_label: dict[str, list[int]] = {}
+    for value in filter(names.__contains__, present):
+        by_label.setdefault(names[value], []).append(value)
+    if set(present) - {0} == {255} and not coloured and names.keys() - {0} == {1}:  # A binary mask, not a border.
+        raise ImageError(f"its mask {png.name} marks pixels with 255, which the legend lacks")
+    check_segments(len(by_label))
+    return [
+        Segment(label, reduce(np.logical_or, (values == code for code in codes))) for label, codes in by_label.items()
+    ]
+
+
+def _values(picture: Image.Image, legend: Legend) -> tuple[np.ndarray, bool]:
+    """Each pixel's index or packed colour, and whether it is the colour."""
+    if legend.by_index and len(picture.getbands()) == 1:
+        indices = np.asarray(picture)
+        return indices.astype(np.uint8) if picture.mode == "1" else indices, False
+    colours = pack_colours(picture, "BGR")
+    if legend.by_index and not legend.by_colour and (colours % 0x010101 == 0).all():  # Grey, saved in colour.
+        return colours.astype(np.uint8), False
+    return colours, True

@@ -1,0 +1,115 @@
+"""What the values or the colours of label PNGs mean."""
+
+import json
+import re
+import unicodedata
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from PIL import ImageColor
+
+from cof_mlflow.core.errors import CofError, some
+from cof_mlflow.core.sheet import read_sheet, read_text
+from cof_mlflow.core.yaml_text import read_yaml
+
+_STEMS, _SUFFIXES = (
+    ("legend", "labelmap", "labels", "classes", "class_dict"),
+    (".json", ".yaml", ".yml", ".csv", ".tsv", ".txt"),
+)
+_NAME, _INDEX, _COLOUR = ("name", "label", "class"), ("index", "id", "value"), ("colour", "color", "rgb")
+
+
+_RGB, _GAP = r"(?P<code>\d+[\s,]+\d+[\s,]+\d+)", r"[\s:,;=]+"
+_LINES = (
+    rf"(?P<name>.+?){_GAP}{_RGB}(:.*)?",  # As CVAT writes it.
+    rf"{_RGB}{_GAP}(?P<name>.+)",  # As CamVid does.
+    rf"(?P<code>\d+){_GAP}(?P<name>.+)",
+    rf"(?P<name>.+?){_GAP}(?P<code>\d+|#[0-9a-fA-F]{{6}})",
+)
+
+
+class Legend(NamedTuple):
+    by_index: dict[int, str]
+    by_colour: dict[int, str]  # 0xRRGGBB
+
+
+def find_legend(folder: Path) -> Path:
+    found = [file for file in folder.iterdir() if file.stem.lower() in _STEMS and file.suffix.lower() in _SUFFIXES]
+    if len(found) != 1:
+        raise CofError(
+            f"{folder} must hold one legend, such as legend.csv, and holds: {some(f.name for f in found)}. "
+            "Or name it in the test file: {kind: masks, path: …, legend: …}."
+        )
+    return found[0]
+
+
+def read_legend(file: Path) -> Legend:
+    read = {".csv": _from_sheet, ".tsv": _from_sheet, ".txt": _from_lines}.get(file.suffix.lower(), _from_mapping)
+    legend = Legend({}, {})
+    for code, name in read(file):
+        code, name = _code(code), unicodedata.normalize("NFC", str(name).strip())
+        if not name or not _is_code(code):
+            raise CofError(f"{file} gives '{name}' the value '{code}'. Pair each name with an index, #rrggbb or R,G,B.")
+        known, key = (legend.by_index, int(code)) if code.isdecimal() else (legend.by_colour, _packed(code))
+        if known.setdefault(key, name) != name:
+            raise CofError(f"{file} gives {code} to both '{known[key]}' and '{name}'.")
+    if not any(legend):
+        raise CofError(f"{file} names no label.")
+    return legend
+
+
+def _from_mapping(file: Path) -> list[tuple[Any, Any]]:
+    try:
+        entries = json.loads(read_text(file)) if file.suffix.lower() == ".json" else read_yaml(file)
+    except ValueError as error:
+        raise CofError(f"{file} is not valid JSON: {error}.") from None
+    if isinstance(entries, list) and all(isinstance(name, str) for name in entries):
+        return list(enumerate(entries))
+    if not isinstance(entries, dict):
+        raise CofError(f"{file} must map each index or colour to a name, or list the names from index 0.")
+    if all(_is_code(_code(key)) and not isinstance(value, list | dict) for key, value in entries.items()):
+        return [(code, name or "") for code, name in entries.items()]
+    return [(code, name) for name, code in entries.items()]
+
+
+def _from_lines(file: Path) -> list[tuple[Any, Any]]:
+    """A name and an index or a colour on each line, or bare names from index 0."""
+    lines = [line.strip() for line in read_text(file).splitlines() if line.strip() and not line.startswith("#")]
+    readings = [[re.fullmatch(pattern, line) for line in lines] for pattern in _LINES]
+    for matches in readings:
+        if all(matches):
+            return [(match["code"], match["name"]) for match in matches if match]
+    closest = max(readings, key=lambda matches: sum(map(bool, matches)))
+    if 2 * sum(map(bool, closest)) >= len(lines):  # A few bare names may well hold a number.
+        raise CofError(f"{file} pairs names with values, but not in the line '{lines[closest.index(None)]}'.")
+    return list(enumerate(lines))
+
+
+def _from_sheet(file: Path) -> list[tuple[Any, Any]]:
+    header, rows = read_sheet(file, lambda keys: len(keys) > 1 and any(key in _NAME for key in keys))
+    entries = []
+    for cells in rows.values():
+        row = dict(zip(header or ("index", "name"), [*cells, ""], strict=False))
+        codes: list[Any] = [row[key] for key in (*_INDEX, *_COLOUR) if row.get(key)]
+        codes += [[row[key] for key in keys] for keys in ("rgb", ("red", "green", "blue")) if set(keys) <= set(row)]
+        entries += [(code, next(row[key] for key in _NAME if key in row)) for code in codes or [""]]
+    return entries
+
+
+def _code(value: Any) -> str:
+    return (
+        ",".join(map(str, value))
+        if isinstance(value, list)
+        else re.sub(r"(?<=\d)[\s,]+(?=\d)", ",", str(value).strip(" ()[]"))
+    )
+
+
+def _is_code(code: str) -> bool:
+    if re.fullmatch(r"\d+,\d+,\d+", code):
+        return max(map(int, code.split(","))) < 256
+    return bool(re.fullmatch(r"\d+|#[0-9a-fA-F]{6}", code))
+
+
+def _packed(code: str) -> int:
+    red, green, blue = ImageColor.getrgb(code if code.startswith("#") else f"rgb({code})")[:3]
+    return red << 16 | green << 8 | blue

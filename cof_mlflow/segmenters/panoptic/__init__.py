@@ -1,0 +1,65 @@
+"""Named segments from a pretrained panoptic or semantic model. The paper uses DETR."""
+
+import json
+from functools import cached_property
+
+from PIL import Image
+
+from cof_mlflow.core.checkpoint import Checkpoint
+from cof_mlflow.core.errors import CofError, some
+from cof_mlflow.core.hashing import digest
+from cof_mlflow.core.segment import Context, RGBImage, Segment, Segmenter
+from cof_mlflow.core.segmenter_kinds import Panoptic
+from cof_mlflow.segmenters.panoptic.decode import from_pixels, from_queries, to_segments
+from cof_mlflow.segmenters.panoptic.labels import STUFF, label_names
+from cof_mlflow.segmenters.panoptic.network import Network
+
+_METHOD = 1  # Raise it when the same settings would give other masks.
+_LONGEST_SIDE = 1333  # DETR's own limit. Its masks are four times coarser still.
+_SHORTEST_SIDE = 32
+_MOST_ELONGATED = 8  # Processors would shrink a thinner strip to nothing.
+_ALTERNATIVES = (
+    "Use --segmenter prompt, your own masks with masks:PATH, "
+    "or panoptic:MODEL with another panoptic or semantic checkpoint or a local folder."
+)
+
+
+class PanopticSegmenter:
+    def __init__(self, kind: Panoptic) -> None:
+        self._kind = kind
+        self._checkpoint = Checkpoint(kind.model, kind.revision, _ALTERNATIVES)
+        with self._checkpoint.loading():
+            config = json.loads(self._checkpoint.config_file.read_bytes())
+            self._names = label_names(config)
+        architectures = config.get("architectures") or []
+        if architectures and not any("Segmentation" in name for name in architectures):
+            raise CofError(f"{kind.model} is a {architectures[0]}, which draws no masks. {_ALTERNATIVES}")
+        if not self._names:
+            raise CofError(f"{kind.model} does not name its classes. In a local copy, set id2label in config.json.")
+        if unknown := sorted(set(kind.stuff) - set(self._names.values())):
+            raise CofError(f"`stuff` has {some(unknown)}, but {kind.model}'s labels are {some(self._names.values())}.")
+        settings = kind.model_dump(exclude={"name", "model", "revision"})
+        self.cache_key = digest(_METHOD, settings, self._checkpoint.identity)
+
+    @cached_property
+    def network(self) -> Network:
+        return Network(self._checkpoint)
+
+    def __call__(self, image: RGBImage, *, context: Context) -> list[Segment]:
+        shape = (image.shape[0], image.shape[1])
+        working = _working_shape(*shape)
+        classes, masks = self.network(Image.fromarray(image).resize(working[::-1], Image.Resampling.BILINEAR))
+        if classes is None:
+            return to_segments(from_pixels(masks, working), self._names, set(self._names.values()), shape)
+        regions = from_queries(classes, masks, working, self._kind)
+        return to_segments(regions, self._names, STUFF.union(self._kind.stuff), shape)
+
+
+def _working_shape(height: int, width: int) -> tuple[int, int]:
+    scale = min(1, _LONGEST_SIDE / max(height, width))
+    least = max(_SHORTEST_SIDE, scale * max(height, width) / _MOST_ELONGATED)
+    return round(max(height * scale, least)), round(max(width * scale, least))
+
+
+def panoptic(kind: Panoptic) -> Segmenter:
+    return PanopticSegmenter(kind)

@@ -1,0 +1,81 @@
+"""Loads a transformers segmentation model and runs it on one image."""
+
+import re
+from typing import Any, NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from cof_mlflow.core.checkpoint import Checkpoint
+from cof_mlflow.core.device import torch_device
+from cof_mlflow.core.errors import ImageError, require, some
+from cof_mlflow.core.notices import logger
+from cof_mlflow.segmenters.panoptic.decode import Floats
+
+_HEAD = re.compile(r"(?<!auxiliary)_head|^head|predictor|classifier|bbox_attention|mask_embed")
+
+
+class Logits(NamedTuple):
+    classes: Floats | None  # Per query; None for a semantic model.
+    masks: Floats  # Per query, or per class.
+
+
+class Network:
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        self._torch = require("torch", "transformers")
+        transformers = require("transformers", "transformers")
+        with checkpoint.loading():
+            config = transformers.AutoConfig.from_pretrained(**checkpoint.arguments)
+            self._family: str = config.model_type
+            self._has_queries = type(config) in transformers.MODEL_FOR_UNIVERSAL_SEGMENTATION_MAPPING
+            auto = getattr(transformers, f"AutoModelFor{'Universal' if self._has_queries else 'Semantic'}Segmentation")
+            model, report = auto.from_pretrained(
+                **checkpoint.arguments, dtype=self._torch.float32, output_loading_info=True
+            )
+            _check_weights(checkpoint, report["missing_keys"])
+            self.model = model.eval().to(torch_device(self._torch))
+            processor = transformers.AutoProcessor if self._family == "oneformer" else transformers.AutoImageProcessor
+            self._processor = processor.from_pretrained(**checkpoint.arguments)
+
+    def __call__(self, picture: Image.Image) -> Logits:
+        """The masks span exactly the picture. Never a batch: that would be padded to its largest member."""
+        if self._family.startswith("eomt"):  # It pads or tiles anything but a square, without a pixel mask.
+            picture = picture.resize((max(picture.size),) * 2, Image.Resampling.BILINEAR)
+        options: dict[str, Any] = {"task_inputs": ["panoptic"]} if self._family == "oneformer" else {}
+        if getattr(self._processor, "do_center_crop", False):  # The borders would get the centre's masks.
+            crop = self._processor.crop_size
+            picture = picture.resize((crop["width"], crop["height"]), Image.Resampling.BILINEAR)
+            options |= {"do_resize": False, "do_center_crop": False}
+        inputs = self._processor(images=picture, return_tensors="pt", **options).to(self.model.device)
+        with self._torch.inference_mode():
+            output = self.model(**inputs)
+
+        if not self._has_queries:
+            classes, masks = None, _array(output.logits)
+        elif self._family == "detr":
+            classes, masks = _array(output.logits), _array(output.pred_masks)
+        else:
+            classes, masks = _array(output.class_queries_logits), _array(output.masks_queries_logits)
+        if np.isnan(masks).any() or (classes is not None and np.isnan(classes).any()):
+            raise ImageError("the segmentation model returned NaN. Check its weights")
+        if "pixel_mask" in inputs:  # A processor with a fixed `pad_size` pads even a single image.
+            real = _array(inputs["pixel_mask"])
+            height = max(1, round(real[:, 0].mean() * masks.shape[1]))
+            width = max(1, round(real[0].mean() * masks.shape[2]))
+            masks = masks[:, :height, :width]
+        return Logits(classes, masks)
+
+
+def _array(batch_of_one: Any) -> Floats:
+    return batch_of_one[0].float().cpu().numpy()
+
+
+def _check_weights(checkpoint: Checkpoint, missing: set[str]) -> None:
+    """transformers fills in missing weights at random, and such masks would look like results."""
+    names = sorted(name for name in missing if not name.endswith("num_batches_tracked"))
+    if head := [name for name in names if _HEAD.search(name)]:
+        raise ValueError(f"it has no trained mask head: the weights lack {some(head, 1)}")
+    if names:
+        logger.warning(
+            "%s has no weights for %s. Check its masks with `cof segment`.", checkpoint.model, some(names, 3)
+        )

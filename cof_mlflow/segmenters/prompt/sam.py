@@ -1,0 +1,50 @@
+"""Accurate mode: SAM draws a mask for each box, as in Language Segment-Anything."""
+
+from collections.abc import Iterator, Sequence
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from cof_mlflow.core.checkpoint import Checkpoint
+from cof_mlflow.core.errors import require
+from cof_mlflow.core.segment import Mask
+from cof_mlflow.segmenters.prompt.boxes import Box
+from cof_mlflow.segmenters.prompt.detector import array, load
+
+_BOXES_PER_CALL = 8  # Bounds the decoder's memory.
+_NESTED = 0.8  # The share of a mask that must lie in a mask twice its size to be a thing in front of that.
+
+
+class Sam:
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        self._torch = require("torch", "transformers")
+        self.model, self.processor = load(checkpoint, "AutoModelForMaskGeneration")
+
+    def __call__(self, picture: Image.Image, boxes: Sequence[Box]) -> Iterator[Mask]:
+        corners = [(box.corners * np.tile(picture.size, 2)).tolist() for box in boxes]
+        inputs = self.processor(images=picture, input_boxes=[corners], return_tensors="pt")
+        height, width = inputs["reshaped_input_sizes"][0].tolist()
+        pixels, prompts = (inputs[name].float().to(self.model.device) for name in ("pixel_values", "input_boxes"))
+        with self._torch.inference_mode():
+            embeddings = self.model.get_image_embeddings(pixels)
+            outputs = [
+                self.model(image_embeddings=embeddings, input_boxes=batch, multimask_output=False).pred_masks[0, :, 0]
+                for batch in prompts.split(_BOXES_PER_CALL, dim=1)
+            ]
+        for logits in array(self._torch.cat(outputs)):
+            padded = cv2.resize(logits, (pixels.shape[3], pixels.shape[2]))
+            yield cv2.resize(padded[:height, :width], picture.size) > 0
+
+
+def assign(masks: Sequence[Mask]) -> NDArray[np.int32]:
+    """Each pixel's index into `masks`, or -1. Earlier masks win, except over a small one that they surround."""
+    owners = np.full(masks[0].shape, -1, np.int32)
+    areas = np.array([np.count_nonzero(mask) for mask in masks] + [0])  # The last is that of owner -1.
+    for index, mask in enumerate(masks):
+        behind = mask & (areas[owners] > 2 * areas[index])
+        if np.count_nonzero(behind) >= _NESTED * areas[index]:
+            owners[behind] = index
+        owners[mask & (owners < 0)] = index
+    return owners

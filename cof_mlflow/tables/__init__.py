@@ -1,0 +1,1 @@
+"""CoF tables and metrics: pure functions of the result table and the image table."""

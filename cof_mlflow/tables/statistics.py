@@ -1,0 +1,87 @@
+"""Intervals and tests. The image is the unit throughout, because its segments are not independent."""
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike, NDArray
+from scipy import sparse, special
+
+_Z = 1.959964
+_SIGN_FLIPS, _FLIPS_AT_ONCE = 5_000, 100
+
+Floats = NDArray[np.float64]
+
+
+def ratio_interval(hits: ArrayLike, total: ArrayLike) -> tuple[Floats, Floats]:
+    """Clopper and Pearson's 95% interval, which never covers less. The counts may be fractions."""
+    hits, total = np.asarray(hits, float), np.asarray(total, float)
+    low = np.where(hits > 0, special.betaincinv(hits, total - hits + 1, 0.025), 0)
+    high = np.where(hits < total, special.betaincinv(hits + 1, total - hits, 0.975), 1)
+    return np.where(total > 0, low, np.nan), np.where(total > 0, high, np.nan)
+
+
+def share_interval(
+    part: pd.Series, whole: pd.Series, part_squares: pd.Series, products: pd.Series, whole_squares: pd.Series
+) -> tuple[Floats, Floats]:
+    """Korn and Graubard's interval for a ratio of two counts. The last three are sums over images."""
+    share = part / whole
+    variance = (part_squares - 2 * share * products + share**2 * whole_squares) / whole**2
+    # As if all of an image's counterfactuals fell in one row: the safe assumption where the variance is 0 or too small.
+    kish = whole**2 / whole_squares
+    size = np.fmin(share * (1 - share) / variance.where(variance > 1e-12), kish)
+    return ratio_interval(share * size, size)
+
+
+def change_interval(rose: ArrayLike, fell: ArrayLike, pairs: ArrayLike) -> tuple[Floats, Floats]:
+    """Bonett and Price's 95% interval for the change of a ratio on the same images."""
+    rose, fell, pairs = (np.asarray(count, float) for count in (rose, fell, pairs))
+    up, down = (rose + 1) / (pairs + 2), (fell + 1) / (pairs + 2)
+    half = _Z * np.sqrt((up + down - (up - down) ** 2) / (pairs + 2))
+    change = (rose - fell) / np.where(pairs > 0, pairs, np.nan)
+    return np.minimum(up - down - half, change).clip(-1), np.maximum(up - down + half, change).clip(None, 1)
+
+
+def sign_test(wins: ArrayLike, losses: ArrayLike) -> Floats:
+    """The exact one-sided p-value of so many wins, if wins and losses were equally likely."""
+    wins, losses = np.asarray(wins, float), np.asarray(losses, float)
+    return np.where(wins > 0, special.betainc(np.maximum(wins, 1), losses + 1, 0.5), 1)
+
+
+def clustered_error(values: pd.Series, clusters: pd.Series) -> tuple[float, int]:
+    """The standard error of the mean, where values of one cluster are not independent, and its degrees of freedom."""
+    residuals = (values - values.mean()).groupby(clusters).sum()
+    count = len(residuals)
+    return float(np.sqrt((residuals**2).sum() * count / max(1, count - 1)) / len(values)), count - 1
+
+
+def t_test(mean: float, error: float, freedom: int) -> float:
+    """The one-sided p-value of a positive mean."""
+    if freedom < 1 or mean <= 0:
+        return 1.0
+    return float(special.stdtr(freedom, -mean / error)) if error > 0 else 0.0
+
+
+def holm(p_values: pd.Series) -> pd.Series:
+    """Corrected for the number of tests. A missing value is no test."""
+    rising = p_values.dropna().sort_values()
+    return (rising * np.arange(len(rising), 0, -1)).cummax().clip(upper=1).reindex(p_values.index)
+
+
+def worsening_test(changes: pd.DataFrame) -> pd.Series:
+    """A one-sided p-value for each `measure`, corrected for all of them together (Westfall and Young's max-T).
+
+    `changes` has `image_id`, `measure` and `change`, which is 1 where the candidate is worse and -1 where it is
+    better. If the models are equally good, swapping their answers for a whole image changes nothing.
+    """
+    differing = changes[changes["change"] != 0]
+    p_values = pd.Series(1.0, changes["measure"].unique())
+    if differing.empty:
+        return p_values
+    (rows, _), (columns, measures) = (pd.factorize(differing[key], sort=True) for key in ("image_id", "measure"))
+    scaled = differing["change"].to_numpy(float) / np.sqrt(np.bincount(columns))[columns]
+    matrix = sparse.csr_array((scaled, (columns, rows)))
+    rng = np.random.default_rng(0)
+    signs = (rng.choice((-1.0, 1.0), (matrix.shape[1], _FLIPS_AT_ONCE)) for _ in range(_SIGN_FLIPS // _FLIPS_AT_ONCE))
+    worst = np.concatenate([(matrix @ flipped).max(axis=0) for flipped in signs])
+    beaten = (worst >= matrix.sum(axis=1)[:, None] - 1e-9).sum(axis=1)
+    p_values[measures] = (beaten + 1) / (_SIGN_FLIPS + 1)
+    return p_values

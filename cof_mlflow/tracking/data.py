@@ -1,0 +1,33 @@
+"""Data that is given as an MLflow artifact URI."""
+
+import re
+import tempfile
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+
+import mlflow
+
+from cof_mlflow.core.errors import CofError, describe
+from cof_mlflow.core.secrets import redact_uri
+from cof_mlflow.datasets import DataLike, open_dataset
+from cof_mlflow.datasets.dataset import Dataset
+
+
+def open_data(data: DataLike, true_classes: Iterable[object] | None = None) -> Dataset:
+    """As `open_dataset`. A URI is downloaded to a temporary folder that lives as long as the result."""
+    if not (isinstance(data, str) and re.match(r"[a-z][\w+.-]+:/", data)):
+        return open_dataset(data, true_classes)
+    files, uri = tempfile.TemporaryDirectory(prefix="cof-data-"), data.rstrip("/")
+    dataset = open_dataset(_download(uri, Path(files.name, "data")), true_classes)
+    if not any(isinstance(item.source, Path) and item.source.exists() for item in dataset.items):
+        parent, _, name = uri.rpartition("/")  # A manifest's paths start from its folder.
+        dataset = open_dataset(_download(parent, Path(files.name, "parent")) / name)
+    return replace(dataset, location=redact_uri(uri), files=(files, dataset.files))
+
+
+def _download(uri: str, folder: Path) -> Path:
+    try:
+        return Path(mlflow.artifacts.download_artifacts(uri, dst_path=str(folder)))
+    except Exception as error:  # Each storage client has its own.
+        raise CofError(f"Cannot download {redact_uri(uri)}: {describe(error)}") from error

@@ -1,0 +1,125 @@
+"""From a model URI to one fixed model: its files, its logged model and its registry version."""
+
+import json
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+import mlflow
+from mlflow import MlflowClient
+from mlflow.entities.model_registry import ModelVersion
+from mlflow.exceptions import MlflowException
+from mlflow.models import Model
+
+from cof_mlflow.core.errors import CofError, some, suggest
+from cof_mlflow.core.notices import logger
+from cof_mlflow.tracking.store import is_missing, mlflow_errors, store_name
+
+_FORMS = "models:/NAME/3, models:/NAME@ALIAS, models:/m-ID or runs:/RUN/NAME"
+
+
+@dataclass(frozen=True)
+class ModelRef:
+    uri: str  # Never an alias, which could move while we run.
+    name: str
+    version: str | None = None  # None for a model that is not in the registry.
+    model_id: str | None = None
+    registered_at: int | None = None  # Tells this version from a later one with the same name and number.
+
+    @property
+    def title(self) -> str:
+        return f"{self.name} v{self.version}" if self.version else self.name
+
+
+def resolve_model(uri: str) -> ModelRef:
+    with mlflow_errors(f"find the model {uri}"):
+        if uri.startswith("models:/") and not re.fullmatch(r"models:/m-\w+/?", uri):
+            return _pin(find_version(uri))
+        if ":/" not in uri and not Path(uri, "MLmodel").is_file():
+            raise CofError(f"'{uri}' is not a model. Write {_FORMS}, or give a folder with an MLmodel file.")
+        model = Model.load(uri)
+        name, versions = _registrations(model, uri)
+        if len(versions) == 1:
+            return _pin(versions[0])
+    if versions:
+        named = some(map(_uri_of, versions))
+        logger.warning(f"{uri} is registered several times ({named}). Name one of them to attach the result.")
+    return ModelRef(uri, name, None, model.model_id)
+
+
+def find_version(uri: str) -> ModelVersion:
+    """The registry version that `models:/NAME/NUMBER`, `…@ALIAS`, `…/latest` or `…/STAGE` means now."""
+    match = re.fullmatch(r"models:/([^/]+)([/@])([^/@]+)/?", uri)
+    if match is None:
+        raise CofError(f"'{uri}' names no model version. Write {_FORMS}.")
+    name, separator, which = match.groups()
+    client = MlflowClient()
+    try:
+        registered = client.get_registered_model(name)
+    except MlflowException as error:
+        if not is_missing(error):
+            raise
+        names = [model.name for model in client.search_registered_models(max_results=200)]
+        hint = suggest(name, names) if names else "It has no registered models: is MLFLOW_TRACKING_URI set?"
+        raise CofError(f"There is no model '{name}' in {store_name()}. {hint}") from None
+    if separator == "@" and which != "latest":
+        if which not in registered.aliases:
+            raise CofError(f"The model '{name}' has no alias '{which}'. Its aliases: {some(registered.aliases)}.")
+        return client.get_model_version(name, registered.aliases[which])
+    if which.isdecimal():
+        try:
+            return client.get_model_version(name, which)
+        except MlflowException as error:
+            if not is_missing(error):
+                raise
+    latest = sorted(registered.latest_versions or (), key=lambda version: int(version.version), reverse=True)
+    for version in latest:
+        if which.lower() in ("latest", version.current_stage.lower()):
+            return version
+    newest = f" The latest is {latest[0].version}." if latest else ""
+    raise CofError(f"The model '{name}' has no version '{which}'.{newest}")
+
+
+def _registrations(model: Model, uri: str) -> tuple[str, list[ModelVersion]]:
+    """A name for a model that was given by id or by path, and the registry versions that point at it."""
+    client = MlflowClient()
+    try:
+        logged = client.get_logged_model(model.model_id) if model.model_id else None
+    except MlflowException as error:
+        if not is_missing(error):
+            raise
+        logged = None  # A folder that was downloaded from another store.
+    if logged is None:
+        model.model_id = None
+        return Path(uri).name, []
+    versions = {}
+    for entry in json.loads(logged.tags.get("mlflow.modelVersions", "[]")):
+        try:
+            versions[entry["name"], str(entry["version"])] = client.get_model_version(entry["name"], entry["version"])
+        except MlflowException as error:
+            if not is_missing(error):  # The tag outlives a deleted version.
+                raise
+    # A name that was deleted and registered again has other models under the same numbers.
+    ours = [version for version in versions.values() if Model.load(_uri_of(version)).model_id == model.model_id]
+    return logged.name, ours
+
+
+def _uri_of(version: ModelVersion) -> str:
+    return f"models:/{version.name}/{version.version}"
+
+
+def _pin(version: ModelVersion) -> ModelRef:
+    model_id = Model.load(_uri_of(version)).model_id
+    return ModelRef(_uri_of(version), version.name, str(version.version), model_id, version.creation_timestamp)
+
+
+def function_model(function: object) -> ModelRef:
+    name = getattr(function, "__name__", type(function).__name__)
+    return ModelRef(f"python:{name}", name)
+
+
+def download_model(model: ModelRef, scratch: Path) -> Path:
+    if Path(model.uri).is_dir():
+        return Path(model.uri)
+    with mlflow_errors(f"download {model.uri}"):
+        return Path(mlflow.artifacts.download_artifacts(model.uri, dst_path=str(scratch)))

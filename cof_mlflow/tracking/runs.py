@@ -1,0 +1,119 @@
+"""Writes a tracked run. The client API is used throughout, so that a user's active run is never disturbed."""
+
+import io
+import json
+import os
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, redirect_stdout, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import mlflow
+import pandas as pd
+from mlflow import MlflowClient
+from mlflow.entities import Dataset as DatasetEntity
+from mlflow.entities import DatasetInput, InputTag, LoggedModelInput, Metric, Param, RunTag
+from mlflow.exceptions import MlflowException
+from mlflow.tracking.context.registry import resolve_tags
+from mlflow.tracking.fluent import _get_experiment_id
+
+from cof_mlflow.core.errors import CofError, describe
+from cof_mlflow.core.notices import logger
+from cof_mlflow.core.secrets import redact_uri
+from cof_mlflow.datasets.dataset import Dataset
+from cof_mlflow.tracking import PROJECT_RUN_VARIABLE
+from cof_mlflow.tracking.store import mlflow_errors
+
+
+@dataclass(frozen=True)
+class RunWriter:
+    client: MlflowClient
+    run_id: str
+
+    def log_params(self, params: Mapping[str, object]) -> None:
+        logged = [Param(key, redact_uri(str(value))) for key, value in params.items() if value is not None]
+        self.client.log_batch(self.run_id, params=logged)
+
+    def log_tags(self, tags: Mapping[str, str]) -> None:
+        self.client.log_batch(self.run_id, tags=[RunTag(key, value) for key, value in tags.items()])
+
+    def log_inputs(self, dataset: Dataset, model_id: str | None) -> None:
+        entity = DatasetEntity(dataset.name, dataset.digest, "local", json.dumps({"uri": redact_uri(dataset.location)}))
+        self.client.log_inputs(
+            self.run_id,
+            [DatasetInput(entity, [InputTag("mlflow.data.context", "eval")])],
+            [LoggedModelInput(model_id)] if model_id else None,
+        )
+
+    def log_metrics(
+        self, metrics: Mapping[str, float], model_id: str | None = None, data: Dataset | None = None, step: int = 0
+    ) -> None:
+        now = int(time.time() * 1000)
+        name, digest = (data.name, data.digest) if data else (None, None)
+        logged = [Metric(key, value, now, step, model_id, name, digest) for key, value in metrics.items()]
+        self.client.log_batch(self.run_id, metrics=logged)
+
+    def close_dead_run(self, run_id: str) -> None:
+        """An earlier try at this job was killed, or lost its server. It may be in another store."""
+        with suppress(MlflowException):
+            if self.client.get_run(run_id).info.status == "RUNNING":
+                self.client.set_tag(run_id, "cof_error", f"Cut short. The run {self.run_id} took over its work.")
+                _end(self.client, run_id, "FAILED")
+
+    def log_files(self, folder: Path) -> None:
+        self.client.log_artifacts(self.run_id, str(folder))
+
+    def log_table(self, table: pd.DataFrame, name: str) -> None:
+        self.client.log_table(self.run_id, table, name)
+
+
+@contextmanager
+def tracked_run(name: str, experiment: str | None, default_id: str | None = None) -> Iterator[RunWriter]:
+    """A run that ends as FINISHED, FAILED or KILLED. Without an `experiment` name, it goes to `default_id`."""
+    with mlflow_errors("log the run", " Once the store is well, the same command finishes the job."):
+        client = MlflowClient()
+        run = RunWriter(
+            client, _join_project_run(client, name, experiment) or _create_run(client, name, experiment, default_id)
+        )
+        try:
+            yield run
+        except BaseException as error:
+            with suppress(Exception):  # The store may be what failed, and the first error is the one to report.
+                run.log_tags({"cof_error": describe(error)})
+                _end(client, run.run_id, "KILLED" if isinstance(error, KeyboardInterrupt) else "FAILED")
+            raise
+        _end(client, run.run_id, "FINISHED")
+
+
+def _end(client: MlflowClient, run_id: str, status: str) -> None:
+    # MLflow prints links to standard output here, where our results go.
+    with redirect_stdout(io.StringIO()):
+        client.set_terminated(run_id, status)
+
+
+def _join_project_run(client: MlflowClient, name: str, experiment: str | None) -> str | None:
+    run_id = os.environ.pop(PROJECT_RUN_VARIABLE, None)
+    if run_id is None:
+        return None
+    if experiment and client.get_experiment(client.get_run(run_id).info.experiment_id).name != experiment:
+        logger.warning(
+            f"`mlflow run` opened a run outside '{experiment}', which stays empty. Use its --experiment-name."
+        )
+        return None
+    client.update_run(run_id, name=name)
+    return run_id
+
+
+def _create_run(client: MlflowClient, name: str, experiment: str | None, default_id: str | None) -> str:
+    parent = mlflow.active_run()
+    experiment_id = parent.info.experiment_id if parent else default_id
+    if experiment:
+        found = client.get_experiment_by_name(experiment)
+        if found and found.lifecycle_stage != "active":
+            raise CofError(f"The experiment '{experiment}' is deleted. Restore it, or choose another --experiment.")
+        experiment_id = found.experiment_id if found else client.create_experiment(experiment)
+    tags = {key: redact_uri(value) for key, value in resolve_tags().items()}
+    if parent and parent.info.experiment_id == experiment_id:
+        tags["mlflow.parentRunId"] = parent.info.run_id
+    return client.create_run(experiment_id or _get_experiment_id() or "0", tags=tags, run_name=name).info.run_id

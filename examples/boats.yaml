@@ -1,0 +1,5 @@
+# boats.py copies this file next to the folder `grass`.
+# The paper's own tools would be `segmenters: [panoptic]`, `labels: {keep: [river, sea]}` and `edits: [diffusion:grass]`.
+version: 1
+segmenters: [{kind: prompt, words: [river, sea]}]
+edits: [{kind: texture, path: grass, name: grass}]

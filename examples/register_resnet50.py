@@ -1,0 +1,22 @@
+"""Register microsoft/resnet-50 (ImageNet) as `resnet-50` in the store that MLflow is pointed at."""
+
+from importlib.metadata import version
+
+import mlflow
+from transformers import pipeline
+
+
+def register() -> str:
+    """Returns the new version's URI."""
+    with mlflow.start_run(run_name="register resnet-50"):
+        logged = mlflow.transformers.log_model(
+            pipeline("image-classification", model="microsoft/resnet-50", device="cpu"),
+            name="resnet-50",
+            registered_model_name="resnet-50",
+            pip_requirements=[f"{name}=={version(name)}" for name in ("torch", "torchvision", "transformers")],
+        )
+    return f"models:/resnet-50/{logged.registered_model_version}"
+
+
+if __name__ == "__main__":
+    print(register())

@@ -1,0 +1,100 @@
+"""A three-layer torch CNN, trained from scratch on a folder of class subfolders."""
+
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+
+import common
+import mlflow
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import nn
+
+_BATCH = 32
+
+
+@dataclass(frozen=True)
+class Trained:
+    network: nn.Module
+    classes: list[str]
+    side: int
+
+    def predict(self, images: NDArray[np.uint8]) -> NDArray[np.int64]:
+        """The class ids of images that already have the model's size."""
+        return outputs(self.network, images).argmax(1).numpy()
+
+    def accuracy(self, folder: Path) -> float:
+        images, ids = common.load(folder, self.side, self.classes)
+        return float((self.predict(images) == ids).mean())
+
+
+def train(folder: Path, *, seed: int = 0, side: int = 64, epochs: int = 12) -> Trained:
+    classes = list(common.by_class(folder))
+    images, ids = common.load(folder, side, classes)
+    torch.manual_seed(seed)
+    network = nn.Sequential(
+        *_block(3, 16, stride=2),
+        nn.MaxPool2d(2),
+        *_block(16, 32),
+        nn.MaxPool2d(2),
+        *_block(32, 64),
+        nn.AdaptiveAvgPool2d(1),  # A cue counts the same wherever it is, so a mark in four corners is one cue.
+        nn.Flatten(),
+        nn.Linear(64, len(classes)),
+    )
+    fit(network, _tensor(images), torch.from_numpy(ids), epochs)
+    return Trained(network.eval(), classes, side)
+
+
+def fit(network: nn.Module, inputs: torch.Tensor, targets: torch.Tensor, epochs: int) -> None:
+    optimiser = torch.optim.Adam(network.parameters(), 0.003)
+    steps = epochs * -(-len(inputs) // _BATCH)
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, steps)
+    for _ in range(epochs):
+        for batch in torch.randperm(len(inputs)).split(_BATCH):
+            optimiser.zero_grad()
+            nn.functional.cross_entropy(network(inputs[batch]), targets[batch]).backward()
+            optimiser.step()
+            schedule.step()
+
+
+@torch.no_grad()
+def outputs(network: nn.Module, images: NDArray[np.uint8]) -> torch.Tensor:
+    return torch.cat([network(_tensor(images[at : at + _BATCH])) for at in range(0, len(images), _BATCH)])
+
+
+def register(model: Trained, name: str) -> str:
+    """Returns the new version's URI. The metadata tells `cof explain` how to feed it."""
+    with mlflow.start_run(run_name=f"train {name}"):
+        logged = mlflow.pytorch.log_model(
+            model.network,
+            name=name,
+            input_example=np.zeros((2, 3, model.side, model.side), np.float32),
+            metadata={"cof": {"preprocess": "unit", "resize": model.side, "classes": model.classes}},
+            pip_requirements=[f"torch=={version('torch').partition('+')[0]}"],
+            registered_model_name=name,
+        )
+    return f"models:/{name}/{logged.registered_model_version}"
+
+
+def load(uri: str) -> Trained:
+    """A model that `register` logged."""
+    recipe = mlflow.models.get_model_info(uri).metadata["cof"]
+    return Trained(mlflow.pytorch.load_model(uri), recipe["classes"], recipe["resize"])
+
+
+def registered(name: str, folder: Path, **options: int) -> str:
+    """Train and register, unless the registry has a version from the same pictures, options and code."""
+    settings = repr(sorted(options.items()))
+    return common.register_once(
+        name, lambda: register(train(folder, **options), name), folder, settings, Path(__file__)
+    )
+
+
+def _block(before: int, after: int, stride: int = 1) -> list[nn.Module]:
+    return [nn.Conv2d(before, after, 3, stride, padding=1), nn.BatchNorm2d(after), nn.ReLU()]
+
+
+def _tensor(images: NDArray[np.uint8]) -> torch.Tensor:
+    return torch.from_numpy(images).permute(0, 3, 1, 2) / 255

@@ -1,0 +1,96 @@
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from pandas.testing import assert_frame_equal
+from PIL import Image
+from scenes import log_sklearn, scene
+
+from cof_mlflow import Segment, explain, segment
+from cof_mlflow.core.segment import Context
+from cof_mlflow.execution.cache import Cache
+
+PLUGIN = """
+from cof_mlflow import Segment
+
+def log(what):
+    with open("calls.txt", "a") as file:
+        print(what, file=file)
+
+def corner(image):
+    log("segment")
+    return [Segment("corner", image[..., 1] == 0)]
+
+def by_name(image, context):
+    return corner(image)
+
+def speckle(image, segment, context):
+    log("edit")
+    return context.rng.integers(0, 256, image.shape)
+"""
+
+
+@pytest.fixture
+def calls(tmp_path):
+    """Returns the plug-ins' calls since it was last asked."""
+    (tmp_path / "mine.py").write_text(PLUGIN)
+
+    def since():
+        (tmp_path / "calls.txt").touch()
+        made = (tmp_path / "calls.txt").read_text().split()
+        (tmp_path / "calls.txt").unlink()
+        return made
+
+    return since
+
+
+def test_a_second_version_segments_and_edits_nothing(model, name, data, calls):
+    edit = {"kind": "python", "file": "mine.py", "function": "speckle", "cache": True}
+    options = {"segmenter": "python:mine.py:corner", "edit": edit}
+    first = explain(model, data, **options)
+    assert calls().count("segment") == 8
+    log_sklearn(name)
+    assert_frame_equal(explain(f"models:/{name}/2", data, **options).results, first.results)
+    assert calls() == []
+    explain(model, data, **options, seed=1)
+    assert set(calls()) == {"edit"}
+
+
+def test_the_key_follows_the_pixels_and_the_code(data, tmp_path, calls):
+    def segmented(folder=data, function="corner"):
+        segment(folder, segmenter=f"python:mine.py:{function}", out="out")
+        return len(calls())
+
+    assert segmented() == 8
+    assert segmented(shutil.copytree(data, tmp_path / "moved")) == 0
+    Image.fromarray(scene("red", 99)).save(data / "red/0.png")
+    assert segmented() == 1
+    (tmp_path / "mine.py").write_text(PLUGIN + "# changed")
+    assert segmented() == 8
+    (tmp_path / "neighbour.py").write_text("")
+    (tmp_path / "mine.py").write_text(PLUGIN + "import neighbour")
+    assert segmented() == segmented() == 8
+    assert segmented(function="by_name") == segmented(function="by_name") == 8
+
+
+def test_a_damaged_entry_is_made_again(data, tmp_path, calls):
+    first = segment(data, segmenter="python:mine.py:corner", out="out")
+    for length, entry in enumerate(tmp_path.glob("cache/segments/*/*")):
+        entry.write_bytes(entry.read_bytes()[: length * 5])
+    assert_frame_equal(segment(data, segmenter="python:mine.py:corner", out="out"), first)
+    assert len(calls()) == 16
+
+
+def test_concurrent_writers_leave_one_whole_entry(tmp_path):
+    mask = np.random.default_rng(0).random((300, 300)) < 0.5
+
+    def speckled(image, *, context):
+        return [Segment("speckle", mask)]
+
+    speckled.cache_key = "key"
+    image = np.zeros((300, 300, 3), np.uint8)
+    with ThreadPoolExecutor(8) as pool:
+        found = list(pool.map(lambda _: Cache().segmenter(speckled)(image, context=Context("a", None)), range(64)))
+    assert all(np.array_equal(segments[0].mask, mask) for segments in found)
+    assert len(list(tmp_path.glob("cache/segments/*/*"))) == 1

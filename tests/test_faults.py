@@ -1,0 +1,221 @@
+"""Real processes that are killed, and a real server that goes away."""
+
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+import urllib.error
+import urllib.request
+from concurrent.futures import ThreadPoolExecutor
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import mlflow
+import pandas as pd
+import pytest
+from PIL import Image
+from scenes import PLANTED, corner_classifier, log_sklearn, scene, stop, write_scenes
+
+from cof_mlflow import CofError, ShortcutTest, attach, explain, load_run
+from cof_mlflow.core.secrets import redact
+from cof_mlflow.execution.shards import SHARD_SIZE
+
+PLUGIN = """
+import os, resource, time
+from pathlib import Path
+from cof_mlflow import Segment
+
+def corner(image, context):
+    with open("seen.txt", "a") as seen:
+        print(context.image_id, file=seen)
+    if context.image_id == "blue/12.png" and "FLAKY" in os.environ:
+        raise MemoryError
+    if context.image_id == "red/5.png" and Path("pause").exists():
+        Path("paused").touch()
+        while Path("pause").exists():
+            time.sleep(0.05)
+        if "FULL" in os.environ:
+            resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))
+    return [Segment("corner", image.max(axis=2) == 255)]
+"""
+TEST = {"segmenter": "python:plugin.py:corner", "edit": "noise"}
+
+
+@pytest.fixture
+def job(tmp_path):
+    """80 images, of which the 76th can pause the process."""
+    (tmp_path / "plugin.py").write_text(PLUGIN)
+    started = []
+
+    def start(model, **environment):
+        Path("pause").touch()
+        command = [sys.executable, "-m", "cof_mlflow", "explain", "--model", model, "--data", "many"]
+        command += [f"--{key}={value}" for key, value in TEST.items()]
+        environment |= {"MLFLOW_TRACKING_URI": mlflow.get_tracking_uri(), "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0"}
+        process = subprocess.Popen(
+            command,
+            env=os.environ | environment,
+            stderr=subprocess.PIPE,
+            text=True,
+            start_new_session=True,
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # A background job ignores Ctrl-C.
+        )
+        started.append(process)
+        while not Path("paused").exists():
+            assert process.poll() is None, process.stderr.read()
+            time.sleep(0.05)
+        return process
+
+    write_scenes(tmp_path / "many", each=40)
+    yield start
+    for process in started:
+        stop(process)
+
+
+def finish(model, **options):
+    """The run, and the images that it segmented."""
+    for name in ("pause", "seen.txt"):
+        Path(name).unlink(missing_ok=True)
+    Path("seen.txt").touch()
+    return explain(model, "many", **TEST | options), Path("seen.txt").read_text().split()
+
+
+def statuses(name):
+    found = mlflow.search_runs(search_all_experiments=True, filter_string=f"params.cof_model_name = '{name}'")
+    return list(found.sort_values("start_time")["status"])
+
+
+@pytest.mark.parametrize(("how", "status"), [(signal.SIGINT, "KILLED"), (signal.SIGKILL, "FAILED")])
+def test_a_killed_job_resumes_with_the_same_rows(how, status, job, model, name):
+    process = job(model, FLAKY="1")
+    process.send_signal(how)
+    process.wait()
+    with pytest.raises(CofError, match="No CoF run is attached"):
+        load_run(model)
+    (resumed, repeated), (unbroken, everything) = finish(model), finish(model)
+    assert 0 < len(repeated) <= SHARD_SIZE and len(everything) == 80
+    for table in ("results", "images", "segments"):
+        pd.testing.assert_frame_equal(getattr(resumed, table), getattr(unbroken, table))
+    assert statuses(name) == [status, "FINISHED", "FINISHED"]
+    assert not list(Path("cache/unfinished").iterdir())
+
+
+def test_a_changed_image_model_or_test_never_reuses_old_work(job, model, name):
+    stop(job(model))
+    other = corner_classifier()
+    other.coef_[0, -1] = 1e-9
+    assert len(finish(log_sklearn(estimator=other).model_uri)[1]) == 80
+    assert len(finish(model, seed=1)[1]) == 80
+    Path("plugin.py").write_text(PLUGIN + "# changed")
+    assert len(finish(model)[1]) == 80
+    Path("plugin.py").write_text(PLUGIN)
+    Image.fromarray(scene("red")).save("many/blue/1.png")
+    run, seen = finish(model)
+    assert "blue/1.png" in seen and len(seen) < 80
+    assert run.images.set_index("image_id").loc["blue/1.png", "original_class"] == "red"
+
+
+def test_a_server_that_is_down_at_the_end_loses_nothing_and_no_password(server, name, job):
+    log_sklearn(name)
+    mlflow.set_tracking_uri(server.url.replace("//", "//ada:hunter22@"))
+    process = job(f"models:/{name}/1", MLFLOW_EXPERIMENT_NAME="served")
+    server.stop()
+    try:
+        Path("pause").unlink()
+        message = process.communicate()[1]
+    finally:
+        server.start()
+    assert process.returncode == 2 and "same command" in message and "hunter22" not in message
+    run, repeated = finish(f"models:/{name}/1")
+    assert (repeated, run.metrics["cof_images"]) == ([], 80)
+    assert statuses(name) == ["FAILED", "FINISHED"]
+
+
+def test_a_full_disk_is_one_clear_message(server, name, job):
+    log_sklearn(name)
+    process = job(f"models:/{name}/1", FULL="1", MLFLOW_EXPERIMENT_NAME="served")
+    Path("pause").unlink()
+    message = process.communicate()[1]
+    assert process.returncode == 2 and "error: The disk is full" in message and "Traceback" not in message
+    assert statuses(name) == ["FAILED"]
+
+
+def test_tests_that_attach_at_once_all_end_up_there(server, name, data, client):
+    log_sklearn(name)
+    tests = [ShortcutTest(name=f"test {number}", controls=False) for number in range(4)]
+    runs = [explain(f"models:/{name}/1", data, test=test, segmenter="grid:1", no_attach=True) for test in tests]
+    with ThreadPoolExecutor(4) as threads:
+        list(threads.map(attach, runs))
+    version = client.get_model_version(name, "1")
+    assert all(run.run_id in version.description and run.run_id in version.tags.values() for run in runs)
+
+
+@pytest.mark.parametrize(("length", "kept"), [(4_000, "top left"), (4_850, "[CoF: default]"), (4_990, "")])
+def test_our_block_shrinks_and_the_owners_text_stays(length, kept, model, name, data, client):
+    client.update_model_version(name, "1", "x" * length)
+    explain(model, data, **PLANTED, no_controls=True)
+    description = client.get_model_version(name, "1").description
+    assert description.startswith("x" * length) and len(description) <= 5_000 and kept in description[length:]
+    assert load_run(model).metrics["cof_images"] == 8
+
+
+def test_without_write_access_the_run_is_kept_and_attached_later(server, name, data, cof):
+    class ReadOnly(BaseHTTPRequestHandler):
+        def do_GET(self):
+            try:
+                with urllib.request.urlopen(server.url + self.path) as answer:
+                    self.answer(200, answer.read())
+            except urllib.error.HTTPError as error:
+                self.answer(error.code, error.read())
+
+        def do_POST(self):
+            self.answer(403, b"Permission denied")
+
+        def answer(self, status, body):
+            self.send_response(status)
+            self.end_headers()
+            self.wfile.write(body)
+
+    log_sklearn(name)
+    with ThreadingHTTPServer(("127.0.0.1", 0), ReadOnly) as registry:
+        threading.Thread(target=registry.serve_forever, daemon=True).start()
+        mlflow.set_registry_uri(f"http://127.0.0.1:{registry.server_port}")
+        status, _, err = cof("explain", "--model", f"models:/{name}/1", "--data", data, "--segmenter", "grid:1")
+        registry.shutdown()
+    mlflow.set_registry_uri(server.url)
+    run_id = err.partition("cof attach ")[2].split()[0]
+    assert status == 0 and cof("attach", run_id)[0] == 0
+    assert load_run(f"models:/{name}/1").run_id == run_id
+
+
+def test_no_credential_reaches_a_log_tag_or_artifact(model, data, client, monkeypatch, capsys):
+    monkeypatch.setenv("MLFLOW_TRACKING_TOKEN", "t0ps3cret")
+
+    def leaky(image, segment):
+        if segment.label == "top":
+            raise OSError(f"{os.environ['MLFLOW_TRACKING_TOKEN']} at https://ada:t0ps3cret2@example.invalid")
+        return image
+
+    run = explain(model, data, segmenter="grid:3", edit=leaky)
+    files = Path(client.download_artifacts(run.run_id, "", ".")).rglob("*.*")
+    assert "***" in run.results["error"].dropna().iloc[0]
+    texts = [str(client.get_run(run.run_id)), run.results.to_csv(), *capsys.readouterr()]
+    assert not any(
+        "t0ps3cret" in text for text in texts + [file.read_text("latin-1") for file in files if file.is_file()]
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "safe"),
+    [
+        ("postgresql://ada:p/a@ss@db/mlflow", "postgresql://***@db/mlflow"),
+        ("postgresql://ada:123/x@db/mlflow", "postgresql://***@db/mlflow"),
+        ("mssql:///?odbc_connect=UID%3Dada%3BPWD%3Dabc", "mssql:///?odbc_connect=***"),
+        ("mssql:///?odbc=1&PWD=abc&x=1", "mssql:///?odbc=1&PWD=***&x=1"),
+        ("models:/a@champion at http://127.0.0.1:5000/a@b", "models:/a@champion at http://127.0.0.1:5000/a@b"),
+    ],
+)
+def test_credentials_in_uris(text, safe):
+    assert redact(text) == safe

@@ -1,0 +1,152 @@
+from collections import Counter
+
+import numpy as np
+import pandas as pd
+import pytest
+from scenes import PLANTED, corner_classifier, log_sklearn, write_scenes
+from scipy.stats import binomtest
+
+from cof_mlflow import cof_table, explain
+from cof_mlflow.core import rle
+from cof_mlflow.core.region import Region
+from cof_mlflow.scap.moved import moved
+from cof_mlflow.scap.sampling import plan_controls
+from cof_mlflow.scap.transplant import Scene, transplant
+from cof_mlflow.tables.statistics import change_interval, holm, ratio_interval, sign_test
+from cof_mlflow.tables.verdicts import judge
+
+
+@pytest.fixture
+def many(tmp_path):
+    return write_scenes(tmp_path / "many", each=32)
+
+
+def verdicts(explanation, **options):
+    return cof_table(explanation, **options).set_index("label")["verdict"].to_dict()
+
+
+def test_only_the_planted_corner_is_a_shortcut_and_the_finding_leads_everywhere(model, many, name, client):
+    explanation = explain(model, many, **PLANTED, expect="centre")
+    assert Counter(verdicts(explanation).values()) == {"shortcut": 1, "no evidence": 8}
+    row = cof_table(explanation).iloc[0]
+    assert (row["label"], row["effect"], row["control"], row["recipients"]) == ("top left", 1, 0, 64)
+    assert row["moved_mask"] == 0 and row["score_drop"] == pytest.approx(0.48, abs=0.02)
+    assert explanation.metrics["cof_shortcuts"] == 1
+    version = client.get_model_version(name, "1")
+    assert version.tags["cof_shortcuts"] == "top left"
+    assert version.tags["cof_finding"].startswith("The model takes a shortcut through 'top left'")
+    assert version.description.split("\n\n")[1] == f"**{explanation.finding}**"
+
+
+def test_expectations_by_class_and_none_at_all(model, many):
+    partly = explain(model, many, **PLANTED, expect={"red": ["top left"]})
+    by_class = cof_table(partly, by="class", label="top left").set_index("class")["verdict"]
+    assert by_class.to_dict() == {"red": "expected", "blue": "shortcut"}
+    assert (verdicts(partly)["top left"], verdicts(partly, class_="red")["top left"]) == ("shortcut", "expected")
+    assert judge(partly.results, partly.images, {}).named("relied on") == ["top left"]
+    assert judge(partly.results, partly.images, {"*": ["top left"]}).named("expected") == ["top left"]
+
+
+def test_controls_change_none_of_the_papers_numbers(model, data):
+    plain, controlled = (explain(model, data, **PLANTED, no_controls=off) for off in (True, False))
+    pd.testing.assert_frame_equal(*(cof_table(run).loc[:, :"score_drop"] for run in (plain, controlled)))
+    assert set(controlled.results["role"]) == {"segment", "control", "transplant", "transplant_control"}
+    assert set(verdicts(controlled).values()) == {"too few"}
+    assert cof_table(plain)["verdict"].isna().all()
+
+
+def test_one_class_falls_back_on_the_moved_mask_and_says_so(model, many, cof):
+    explanation = explain(model, many / "red", **PLANTED, expect="centre")
+    assert verdicts(explanation)["top left"] == "shortcut"
+    assert "moved mask" in explanation.finding
+    assert "shortcut (by moved mask)" in cof("table", explanation.run_id)[1]
+
+
+def test_a_model_that_gives_one_class_is_not_cleared(name, many):
+    constant = corner_classifier()
+    constant.intercept_ += 100
+    log_sklearn(name, constant)
+    assert "cannot clear" in explain(f"models:/{name}/1", many, **PLANTED).finding
+
+
+def crowd(count, classes):
+    ids = [f"{index}.png" for index in range(count)]
+    images = pd.DataFrame({"image_id": ids, "original_class_id": np.arange(count) % classes, "error": None})
+    images["original_class"] = images["original_class_id"].astype(str)
+    return images, pd.DataFrame({"image_id": ids, "label": "sky"})
+
+
+@pytest.mark.parametrize(("classes", "transplants"), [(2, 100), (10, 400), (500, 490)])
+def test_the_sample_is_bounded_and_pairs_the_right_classes(classes, transplants):
+    images, segments = crowd(5_000, classes)
+    trials = plan_controls(images, segments, bool, 0)
+    assert Counter(trial.donor_id is None for trial in trials) == {True: 100, False: transplants}
+    assert trials == plan_controls(images[::-1], segments[::-1], bool, 0) != plan_controls(images, segments, bool, 1)
+    class_of = images.set_index("image_id")["original_class_id"]
+    for own, _, donor, peer in (trial for trial in trials if trial.donor_id):
+        assert class_of[donor] != class_of[own] == class_of[peer] and peer != own
+
+
+def seaside(ground, label, left):
+    image = np.full((60, 80, 3), ground, np.uint8)
+    image[20:40, left : left + 20] = 255
+    return Scene(image, {label: {0: rle.encode(image[..., 0] != 255)}})
+
+
+@pytest.mark.parametrize("label", ["water", "grass"])
+def test_a_background_is_transplanted_without_the_donors_subject_or_its_outline(label):
+    recipient, donor, peer = seaside(10, label, 10), seaside(200, "water", 50), seaside(20, label, 30)
+    picture, control = (patch.onto(recipient.image) for patch in transplant("water", recipient, donor, peer)[1:])
+    assert np.array_equal(picture, seaside(200, label, 10).image)
+    assert np.array_equal(control, seaside(20, label, 10).image)
+
+
+def test_a_mark_is_pasted_in_place_at_the_recipients_size():
+    mark = np.zeros((40, 40), bool)
+    mark[:10, :10] = True
+    recipient, peer = (Scene(np.full((80, 120, 3), value, np.uint8), {}) for value in (0, 7))
+    region, *patches = transplant(
+        "mark", recipient, Scene(np.full((40, 40, 3), 9, np.uint8), {"mark": {0: rle.encode(mark)}}), peer
+    )
+    mask, (picture, control) = region.mask, (patch.onto(recipient.image) for patch in patches)
+    assert mask[:20, :30].all() and mask.sum() == 600
+    assert np.array_equal(picture[..., 0], 9 * mask) and np.array_equal(control[..., 0], 7 * mask)
+
+
+def test_a_moved_mask_keeps_its_area_and_leaves_its_place():
+    mask = np.zeros((50, 70), bool)
+    mask[5:20, 30:50] = True
+    for seed in range(20):
+        elsewhere = moved(Region.of(mask), np.random.default_rng(seed)).mask
+        assert elsewhere.sum() == mask.sum() and not (elsewhere & mask).any()
+
+
+def test_one_odd_donor_is_no_finding():
+    def verdict(pulling):
+        images, _ = crowd(100, 2)
+        images = images.assign(true_class=images["original_class"], true_class_id=images["original_class_id"])
+        pairs = pd.DataFrame(
+            {"image_id": images["image_id"][1::2], "donor_id": [f"{n % 5 * 2}.png" for n in range(50)]}
+        )
+        pulled = pairs["donor_id"].isin(pairs["donor_id"][:pulling])
+        arms = [pairs.assign(role="transplant", pulled=pulled), pairs.assign(role="transplant_control", pulled=False)]
+        return (
+            judge(
+                pd.concat(arms).assign(label="mark", error=None, counterfactual=False, segment=0, edit=""), images, {}
+            )
+            .labels["verdict"]
+            .item()
+        )
+
+    assert (verdict(1), verdict(5)) == ("no evidence", "relied on")
+
+
+@pytest.mark.parametrize(("hits", "total"), [(0, 10), (3, 17), (40, 40)])
+def test_the_statistics_agree_with_scipy(hits, total):
+    assert ratio_interval(hits, total) == pytest.approx(tuple(binomtest(hits, total).proportion_ci()), abs=1e-9)
+    assert sign_test(hits, total - hits) == pytest.approx(binomtest(hits, total, alternative="greater").pvalue)
+
+
+def test_holm_and_the_paired_interval_on_worked_cases():
+    assert holm(pd.Series([0.04, np.nan, 0.01, 0.03])).fillna(-1).tolist() == pytest.approx([0.06, -1, 0.03, 0.06])
+    assert change_interval(19, 4, 98) == pytest.approx((0.15 - 0.0935, 0.15 + 0.0935), abs=1e-4)
