@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-oldest test-oldest-quick lint
+.PHONY: demo test test-quick test-oldest test-oldest-quick lint
 
 demo: .venv/.core
 	@$(BIN)/cof demo
 
 test: .venv/.dev
 	$(BIN)/pytest -n 2 --dist loadfile
+
+test-quick: .venv/.dev
+	$(BIN)/pytest -n 2 --quick -r fE
 
 # The tests at the floors in pyproject.toml. The quick part needs no framework, and runs in CI.
 OLDEST := $(BIN)/uv pip install --quiet --resolution lowest-direct -e

@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from cof_mlflow.analysis.checks import check_baseline
 from cof_mlflow.analysis.cof import count_table
 from cof_mlflow.analysis.run_tables import RunTables
 from cof_mlflow.analysis.statistics import change_interval, ratio_interval
 from cof_mlflow.core import schema
+from cof_mlflow.gating.baseline import check_baseline
 
 
 def tables(results: dict[str, object], correct: np.ndarray) -> RunTables:
@@ -70,7 +70,8 @@ def gate_fails(seed: int, labels: int, first_rate: float, rates: float) -> bool:
     for chances in ([rates] * labels, [first_rate] + [rates] * (labels - 1)):
         flips = rng.random((100, labels)) < fragility * chances
         runs.append(tables(edits(image, label, flips.ravel()), rng.random(100) < 0.9))
-    return not all(check.passed for check in check_baseline(*runs, {}))
+    no_trials = schema.typed(pd.DataFrame(), schema.QUESTIONS).join(schema.typed(pd.DataFrame(), schema.TRIALS))
+    return not all(check.passed for check in check_baseline(*runs, [no_trials] * 2, {}))
 
 
 def main() -> None:

@@ -12,11 +12,12 @@ import torch
 
 from cof_mlflow import GateResult, Segment, ShortcutTest
 from cof_mlflow.analysis import checks
-from cof_mlflow.analysis.verdicts import Verdict
 from cof_mlflow.classifiers.classifier import Classifier
 from cof_mlflow.classifiers.loaded_model import LoadedModel
 from cof_mlflow.datasets import open_dataset
 from cof_mlflow.execution.compute import RunResults, compute_results
+from cof_mlflow.gating.shortcuts import check_shortcuts
+from cof_mlflow.verdicts.verdict import Verdict
 
 Predict = Callable[[np.ndarray], np.ndarray]
 Masks = dict[str, np.ndarray]
@@ -43,7 +44,7 @@ def explain_and_gate(
     with tempfile.TemporaryDirectory() as folder:
         run = compute_results(classifier, open_dataset(images), shortcut_test, Path(folder))
     found = [*checks.check_evidence(run.tables, shortcut_test.expect), *checks.check_classes(run.tables)]
-    gate = GateResult([*found, *checks.check_shortcuts(run.verdicts, run.out_of_budget)])
+    gate = GateResult([*found, *check_shortcuts(run.verdicts, run.out_of_budget)])
     concerns = run.verdicts.labels[run.verdicts.labels["verdict"].isin([Verdict.SHORTCUT, Verdict.SUSPECTED])]
     return run, {
         "outcome": gate.outcome,

@@ -7,6 +7,7 @@ import sys
 import time
 import urllib.request
 import uuid
+from contextlib import contextmanager
 
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 os.environ["MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR"] = "false"
@@ -27,10 +28,26 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="run only the tests that tests/quick.py describes")
+
+
+def pytest_configure(config):
+    if config.getoption("quick"):
+        config.pluginmanager.import_plugin("quick")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # The frameworks are imported by now, and no collection need scan their objects again.
+
+
 @pytest.fixture(scope="session")
-def empty_database(tmp_path_factory):
+def empty_database(tmp_path_factory, pytestconfig):
     """Creating MLflow's tables takes seconds, so it is done once and copied."""
     folder = tmp_path_factory.mktemp("empty")
+    if pytestconfig.getoption("quick"):  # A quick test never opens it.
+        (folder / "mlflow.db").touch()
+        return folder / "mlflow.db"
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
         mlflow.MlflowClient(f"sqlite:///{folder}/mlflow.db").search_experiments()
@@ -42,14 +59,37 @@ def store(empty_database, tmp_path_factory):
     return f"sqlite:///{shutil.copy(empty_database, tmp_path_factory.mktemp('store'))}"
 
 
-@pytest.fixture(autouse=True)
-def isolated(store, tmp_path, monkeypatch):
-    """Each test starts in its own folder, pointed at the shared SQLite store."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("COF_CACHE_DIR", str(tmp_path / "cache"))
+def work_in(folder, store, patch):
+    patch.chdir(folder)
+    patch.setenv("COF_CACHE_DIR", str(folder / "cache"))
     mlflow.set_tracking_uri(store)
     mlflow.set_registry_uri(None)
     os.environ.pop("MLFLOW_REGISTRY_URI", None)
+
+
+def leave_out_charts(patch):
+    patch.setattr("cof_mlflow.report.artifacts._save_plots", lambda *_: None)
+    patch.setattr("cof_mlflow.report.run_page.RunPage.save_report", lambda *_: None)
+
+
+@pytest.fixture(autouse=True)
+def isolated(store, tmp_path, monkeypatch):
+    """Each test starts in its own folder, pointed at the shared SQLite store."""
+    work_in(tmp_path, store, monkeypatch)
+
+
+@pytest.fixture(scope="session")
+def shared_folder(store, tmp_path_factory):
+    """`with shared_folder() as folder:` sets up a fixture that several tests share as each test is set up."""
+
+    @contextmanager
+    def enter():
+        with pytest.MonkeyPatch.context() as patch:
+            work_in(folder := tmp_path_factory.mktemp("shared"), store, patch)
+            leave_out_charts(patch)
+            yield folder
+
+    return enter
 
 
 @pytest.fixture(autouse=True)
@@ -59,8 +99,7 @@ def without_charts(request, monkeypatch):
     Those are the tests with a browser, and those marked `full_report`. Commands in other processes always make them.
     """
     if "page" not in request.fixturenames and not request.node.get_closest_marker("full_report"):
-        monkeypatch.setattr("cof_mlflow.report.artifacts._save_plots", lambda *_: None)
-        monkeypatch.setattr("cof_mlflow.report.run_page.RunPage.save_report", lambda *_: None)
+        leave_out_charts(monkeypatch)
 
 
 @pytest.fixture

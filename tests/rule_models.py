@@ -16,6 +16,7 @@ from cof_mlflow.classifiers.classifier import Classifier
 from cof_mlflow.classifiers.loaded_model import LoadedModel
 from cof_mlflow.datasets import open_dataset
 from cof_mlflow.execution.compute import compute_results
+from cof_mlflow.gating.shortcuts import check_shortcuts
 
 WINDOWS = {"animal": np.s_[10:22, 10:22], "ground": np.s_[25:, :], "mark": np.s_[1:6, 1:6], "sky": np.s_[:6, 12:]}
 
@@ -83,4 +84,4 @@ def judged(model, images, masked=("animal", "ground", "mark"), **test):
     with tempfile.TemporaryDirectory() as folder:
         run = compute_results(classifier, open_dataset(images), test, Path(folder))
     found = [*checks.check_evidence(run.tables, test.expect), *checks.check_classes(run.tables)]
-    return Judged(run, GateResult([*found, *checks.check_shortcuts(run.verdicts, run.out_of_budget)]), sum(calls))
+    return Judged(run, GateResult([*found, *check_shortcuts(run.verdicts, run.out_of_budget)]), sum(calls))

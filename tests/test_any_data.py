@@ -9,8 +9,9 @@ import pandas as pd
 import pytest
 from PIL import Image
 from scenes import PLANTED, flips, planted_flips, scene
+from untracked import untracked_run
 
-from cof_mlflow import CofError, Segment, ShortcutTest, explain
+from cof_mlflow import CofError, Segment, ShortcutTest
 from cof_mlflow._util.errors import ImageError
 from cof_mlflow.datasets import open_dataset
 from cof_mlflow.imaging.decode import decode
@@ -73,20 +74,20 @@ def test_every_form_of_data_gives_the_folders_result(model, data, tmp_path):
         mlflow.log_artifacts(data, "photos")
     uri = f"runs:/{run.info.run_id}/photos"
     for form in (data / "list.csv", data / "paths.parquet", tmp_path / "bytes.parquet", frame, uri, f"{uri}/list.csv"):
-        explanation = explain(model, form, **QUICK)
+        explanation = untracked_run(model, form, **QUICK)
         assert flips(explanation) == planted_flips()
         assert explanation.metrics["cof_accuracy"] == 1
-        assert explanation._run.params["cof_data_digest"] == open_dataset(data).digest
+        assert explanation.data_digest == open_dataset(data).digest
 
 
 def test_arrays(model):
     images = np.stack([scene("blue"), scene("red")])
     for form in (images, list(map(Image.fromarray, images))):
-        explanation = explain(model, form, true_classes=["blue", "red"], **QUICK)
+        explanation = untracked_run(model, form, true_classes=["blue", "red"], **QUICK)
         assert (flips(explanation), explanation.metrics["cof_accuracy"]) == ({("000001", "top left")}, 1)
     for bad, message in ((images / 255, "float64"), (images.transpose(0, 3, 1, 2), "shape"), ([], "0 images")):
         with pytest.raises(CofError, match=message):
-            explain(model, bad, **QUICK)
+            untracked_run(model, bad, **QUICK)
 
 
 ORANGE = Image.new("RGB", (16, 16), (200, 100, 0))
@@ -197,7 +198,7 @@ def test_faulty_label_pngs_are_named_and_missing_ones_counted(model, data, tmp_p
         found("masks:masks")
     (tmp_path / "masks/legend.json").write_text('["rest", "corner", "floor"]')
     Image.new("L", (12, 12)).save(tmp_path / "masks/red/1.png")
-    explanation = explain(model, data, segmenter="masks:masks", edit="fill:blue")
+    explanation = untracked_run(model, data, segmenter="masks:masks", edit="fill:blue", no_controls=True)
     assert flips(explanation) == {("red/0.png", "corner")}
     assert (explanation.metrics["cof_images_without_mask"], explanation.metrics["cof_images_skipped"]) == (6, 1)
     assert "red/1.png (its mask has shape (12, 12)" in explanation.warnings[0]

@@ -11,6 +11,7 @@ from mlflow.types import ColSpec, Schema, TensorSpec
 from PIL import Image
 from scenes import PLANTED, SIDE, corner_weights, flips, log_sklearn, planted_flips, write_scenes
 from scipy.special import expit
+from untracked import untracked_run
 
 from cof_mlflow import CofError, explain
 
@@ -43,7 +44,7 @@ OUTPUTS = {
 
 @pytest.mark.parametrize("function", OUTPUTS.values(), ids=OUTPUTS)
 def test_every_kind_of_output(function, data):
-    explanation = explain(function, data, classes=NAMES, **QUICK)
+    explanation = untracked_run(function, data, classes=NAMES, **QUICK)
     assert flips(explanation) == planted_flips()
     assert explanation.metrics["cof_accuracy"] == 1
 
@@ -73,9 +74,9 @@ def test_likely_preprocessing_faults_are_warned_of(data):
         (lambda images: -logit(images), "chance"),
         (lambda images: logit(images) + 50, "every image"),
     ):
-        warnings = explain(function, data, classes=NAMES, **QUICK).warnings
+        warnings = untracked_run(function, data, classes=NAMES, **QUICK).warnings
         assert any(sign in warning and "preprocessing" in warning for warning in warnings)
-    assert not explain(logit, data, classes=NAMES, **QUICK).warnings
+    assert not untracked_run(logit, data, classes=NAMES, **QUICK).warnings
 
 
 def test_a_black_fill_arrives_as_normalised_black(data):
@@ -85,7 +86,7 @@ def test_a_black_fill_arrives_as_normalised_black(data):
         least.extend(batch[:, 20, 20])
         return batch[:, 0, 0, 0]
 
-    explain(
+    untracked_run(
         model, data / "red", segmenter="grid:1", edit="fill:black", preprocess="imagenet", size=SIDE, no_controls=True
     )
     assert least[-1] == pytest.approx([-0.485 / 0.229, -0.456 / 0.224, -0.406 / 0.225], abs=1e-5)
@@ -130,7 +131,7 @@ PYFUNCS = {
 
 @pytest.mark.parametrize(("read", "inputs", "stated"), PYFUNCS.values(), ids=PYFUNCS)
 def test_pyfunc(read, inputs, stated, data):
-    assert flips(explain(log_pyfunc(read, inputs, metadata={"cof": stated}), data, **QUICK)) == planted_flips()
+    assert flips(untracked_run(log_pyfunc(read, inputs, metadata={"cof": stated}), data, **QUICK)) == planted_flips()
 
 
 def test_a_missing_dependency_names_the_models_requirements(data):
@@ -160,7 +161,7 @@ def test_onnx_with_any_layout_and_a_fixed_batch(shape, data, monkeypatch):
     with mlflow.start_run():
         network = make.make_model(graph, opset_imports=[make.make_opsetid("", 17)], ir_version=9)
         uri = mlflow.onnx.log_model(network, name="model", pip_requirements=["onnxruntime"]).model_uri
-    assert flips(explain(uri, data, preprocess="unit", **QUICK)) == planted_flips()
+    assert flips(untracked_run(uri, data, preprocess="unit", **QUICK)) == planted_flips()
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
     with pytest.raises(CofError, match=r"pip install onnxruntime.*logged with.*onnxruntime"):
         explain(uri, data, preprocess="unit", **QUICK)
@@ -171,7 +172,9 @@ def test_batch_size_and_file_order_change_nothing(tmp_path):
     uri, runs = log_sklearn().model_uri, []
     for size, order in ((1, files), (7, files[::-1])):
         (tmp_path / "list.csv").write_text("\n".join(["path", *map(str, order)]))
-        runs.append(explain(uri, tmp_path / "list.csv", segmenter="grid:2", edit="noise", batch_size=size).results)
+        runs.append(
+            untracked_run(uri, tmp_path / "list.csv", segmenter="grid:2", edit="noise", batch_size=size).results
+        )
     pd.testing.assert_frame_equal(*runs, atol=1e-4)
 
 
@@ -179,4 +182,4 @@ def test_a_near_tie_is_not_decided_by_its_batch(data):
     def model(images):  # Its rounding depends on the place in the batch.
         return np.stack([np.full(len(images), 1e-7), 1e-6 * np.arange(len(images))], axis=1) + 2
 
-    assert flips(explain(model, data, **QUICK)) == set()
+    assert flips(untracked_run(model, data, **QUICK)) == set()

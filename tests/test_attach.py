@@ -5,15 +5,17 @@ from scenes import PLANTED, PLANTED_FLAGS, log_sklearn, write_scenes
 from cof_mlflow import CofError, ShortcutTest, attach, explain, gate, load_run
 from cof_mlflow.tracking.description import BEGIN, END
 
+QUICK = PLANTED | {"no_controls": True, "no_samples": True}
+
 
 def test_attaching_again_replaces_our_block_and_nothing_else(model, name, data, client):
     training_run = client.get_model_version(name, "1").run_id
     before = client.get_run(training_run).to_dictionary()
     client.update_model_version(name, "1", "Before. \\1")
     client.set_model_version_tag(name, "1", "owner", "vision")
-    first = explain(model, data, **PLANTED)
+    first = explain(model, data, **QUICK)
     client.update_model_version(name, "1", client.get_model_version(name, "1").description + "\nAfter.")
-    second = explain(model, data, **PLANTED)
+    second = explain(model, data, **QUICK)
 
     version = client.get_model_version(name, "1")
     assert version.description.startswith(f"Before. \\1\n\n{BEGIN}")
@@ -32,7 +34,7 @@ def test_attaching_again_replaces_our_block_and_nothing_else(model, name, data, 
 
 
 def test_each_test_has_its_own_tag_and_section(model, name, data, client):
-    runs = {test: explain(model, data, test=ShortcutTest(name=test), **PLANTED).run_id for test in ("a", "Rock & sky")}
+    runs = {test: explain(model, data, test=ShortcutTest(name=test), **QUICK).run_id for test in ("a", "Rock & sky")}
     description = client.get_model_version(name, "1").description
     assert description.count(BEGIN) == 1
     for test, run_id in runs.items():
@@ -44,7 +46,7 @@ def test_each_test_has_its_own_tag_and_section(model, name, data, client):
 
 def test_the_owners_text_survives_a_deleted_marker(model, name, data, client):
     client.update_model_version(name, "1", f"{BEGIN} mine")
-    run = explain(model, data, **PLANTED)
+    run = explain(model, data, **QUICK)
     attach(run)
     assert client.get_model_version(name, "1").description.startswith(f"{BEGIN} mine\n\n{BEGIN}")
 
@@ -69,7 +71,7 @@ def test_the_first_line_is_a_status_until_the_owner_changes_it(model, name, tmp_
 
 
 def test_no_attach_then_attach(model, name, data, client, cof):
-    run = explain(model, data, **PLANTED, no_attach=True)
+    run = explain(model, data, **QUICK, no_attach=True)
     assert not client.get_model_version(name, "1").tags
     assert "No CoF run is attached" in cof("table", model)[2]
     assert cof("attach", run.run_id)[0] == 0
@@ -77,8 +79,8 @@ def test_no_attach_then_attach(model, name, data, client, cof):
 
 
 def test_a_trial_never_replaces_a_larger_run(model, data, cof):
-    full = explain(model, data, **PLANTED)
-    _, _, err = cof("explain", "--model", model, "--data", data, *PLANTED_FLAGS, "--limit", 2)
+    full = explain(model, data, **QUICK)
+    _, _, err = cof("explain", "--model", model, "--data", data, *PLANTED_FLAGS, "--no-controls", "--limit", 2)
     assert "cof attach " in err
     assert load_run(model).run_id == full.run_id
 
@@ -94,17 +96,17 @@ def test_against_a_real_server(server, name, data, cof):
 
 def test_a_name_that_is_registered_again_is_another_model(name, data, client):
     first = log_sklearn(name)
-    old = explain(first.model_uri, data, **PLANTED)
+    old = explain(first.model_uri, data, **QUICK)
     client.delete_registered_model(name)
     log_sklearn(name)
-    assert explain(first.model_uri, data, **PLANTED).model_uri == first.model_uri
+    assert explain(first.model_uri, data, **QUICK).model_uri == first.model_uri
     with pytest.raises(CofError, match="registered again"):
         attach(old)
     assert not client.get_model_version(name, "1").tags
 
 
 def test_a_deleted_run_or_a_copied_table_is_not_attached(model, name, data, client):
-    run = explain(model, data, **PLANTED)
+    run = explain(model, data, **QUICK)
     client.copy_model_version(model, f"{name}-copy")
     with pytest.raises(CofError, match="has a copy of the table"):
         attach(f"models:/{name}-copy/1")

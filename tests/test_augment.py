@@ -1,6 +1,7 @@
 import json
 import pickle
 import random
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -28,6 +29,7 @@ def find(image):
     return [Segment("animal", animal), Segment("mark", (image[..., 2] == 0) & (image[..., 0] > 0))]
 """
 TEST = {"segmenters": "python:plugin.py:find", "edits": "fill:0,99,0", "expect": "animal"}
+BARE = {"no_controls": True, "no_samples": True, "no_attach": True}  # With `label`, `augment` needs no verdict.
 
 
 def write(folder, counts=(40, 60), seed=0, marked=0.75):
@@ -50,11 +52,21 @@ def trained(folder, name):
     return f"models:/{name}/{log_sklearn(name, estimator).registered_model_version}"
 
 
+@pytest.fixture(scope="module")
+def shared_run(shared_folder):
+    """The run of a model that has learned the mark, and the folder with its plug-in and its data."""
+    with shared_folder() as folder:
+        (folder / "plugin.py").write_text(PLUGIN)
+        model = trained(write(folder / "train"), "augmented")
+        return explain(model, write(folder / "held out", seed=1), test=ShortcutTest(**TEST)), folder
+
+
 @pytest.fixture
-def found(tmp_path, name):
-    (tmp_path / "plugin.py").write_text(PLUGIN)
-    model = trained(write(tmp_path / "train"), name)
-    return explain(model, write(tmp_path / "held out", seed=1), test=ShortcutTest(**TEST))
+def found(shared_run, tmp_path):
+    """The shared run. Each test gets a copy of the plug-in and the data, which it may change."""
+    run, folder = shared_run
+    shutil.copytree(folder, tmp_path, dirs_exist_ok=True)
+    return run
 
 
 def pixels(file):
@@ -82,19 +94,19 @@ def test_the_cue_and_the_edit_end_up_equally_often_in_every_class(found, tmp_pat
     assert path_digest(tmp_path / "again") == path_digest(tmp_path / "new/balanced")
 
 
-def test_the_loop_ends_with_the_champion(found, name, tmp_path, client):
+def test_the_loop_ends_with_the_champion(found, tmp_path, client):
     assert cof_table(found, label="mark")["verdict"].item() == "shortcut"
     augment(found, "train", out="balanced")
-    fixed = explain(trained(tmp_path / "balanced", name), "held out", test=found.test)
+    fixed = explain(trained(tmp_path / "balanced", "augmented"), "held out", test=found.test)
     assert cof_table(fixed, label="mark")["verdict"].item() == "no evidence"
     assert not gate(found, no_shortcuts=True, alias="champion") and gate(fixed, no_shortcuts=True, alias="champion")
-    assert str(client.get_model_version_by_alias(name, "champion").version) == "2"
+    assert str(client.get_model_version_by_alias("augmented", "champion").version) == "2"
 
 
 @pytest.mark.parametrize("rules", [{}, {"drop": "animal"}])
 def test_expected_segments_are_never_edited_even_where_a_cue_overlaps_them(rules, found, tmp_path, capsys):
     (tmp_path / "plugin.py").write_text(PLUGIN.replace("[4:, 4:]", "[2:, 4:]"))
-    run = explain(found.model_uri, "held out", test=ShortcutTest(**TEST, labels=rules, controls=False))
+    run = explain(found.model_uri, "held out", test=ShortcutTest(**TEST, labels=rules), **BARE)
     assert list(augment(run, "train", out="balanced", label="mark")["after"]) == [0.875, 0.5]
     assert "still differs by 38 points" in capsys.readouterr().err
     for row in pd.read_csv("balanced/manifest.csv").to_dict("records"):
@@ -104,7 +116,7 @@ def test_expected_segments_are_never_edited_even_where_a_cue_overlaps_them(rules
 def test_a_cue_in_every_image_loses_its_link_by_its_looks():
     colours = np.array([(255, 0, 0), (0, 0, 255)], np.uint8)
     images = np.broadcast_to(colours.repeat(100, axis=0)[:, None, None], (200, 4, 4, 3))
-    run = explain(lambda batch: batch[:, 0, 0, 0] > 0, images[::20], segmenter="background", edit="hue:60")
+    run = explain(lambda batch: batch[:, 0, 0, 0] > 0, images[::20], segmenter="background", edit="hue:60", **BARE)
     augment(run, images, true_classes=["red"] * 100 + ["blue"] * 100, out="balanced", label="background")
     seen = pd.DataFrame((item.true_class, str(item.load()[0, 0])) for item in open_dataset("balanced").items)
     shares = pd.crosstab(seen[0], seen[1], normalize="index")
@@ -137,6 +149,8 @@ def test_what_would_harm_or_mislead_is_refused_and_leaves_nothing(found, tmp_pat
         "held out",
         test=found.test,
         edit=lambda image, segment: None if segment.label == "mark" else image,
+        no_attach=True,
+        no_samples=True,
     )
     with pytest.raises(CofError, match="Half or more"):
         augment(failing, "train", out="balanced")
@@ -186,8 +200,8 @@ def outdoors(rock_rows, found_rows=10, seed=0):
 
 def balanced_outdoors(climbers, divers, **test):
     images = [outdoors(*how, seed=seed) for seed, how in enumerate(climbers + divers)]
-    test = ShortcutTest(segmenters=outdoor_segments, controls=False, **test)
-    run = explain(lambda batch: batch[:, -1, 0, 1] > 0, images[::5], test=test)
+    test = ShortcutTest(segmenters=outdoor_segments, **test)
+    run = explain(lambda batch: batch[:, -1, 0, 1] > 0, images[::5], test=test, **BARE)
     classes = ["climbing"] * len(climbers) + ["diving"] * len(divers)
     table = augment(run, images, true_classes=classes, out="balanced", label="rock")
     return table, [(item.true_class, item.load()) for item in open_dataset("balanced").items]
@@ -225,7 +239,7 @@ def test_a_look_stops_telling_the_class(look, strength):
     photo, rng = load_sample_image("china.jpg") // 2, np.random.default_rng(0)
     images = [photo[top : top + 64, left : left + 64] for top, left in rng.integers((300, 500), size=(80, 2))]
     images[:40] = [LOOKS[look].change(image, strength) for image in images[:40]]
-    run = explain(lambda batch: batch[:, 0, 0, 0] > 50, images[::20], segmenter="grid:2", no_controls=True)
+    run = explain(lambda batch: batch[:, 0, 0, 0] > 50, images[::20], segmenter="grid:2", **BARE)
     table = augment(run, images, true_classes=["a"] * 40 + ["b"] * 40, out="balanced", label=look)
 
     def separation(pictures):

@@ -7,6 +7,7 @@ import pytest
 from pandas.testing import assert_frame_equal
 from PIL import Image
 from scenes import log_sklearn, scene
+from untracked import untracked_run
 
 from cof_mlflow import Segment, explain, segment
 from cof_mlflow._util.disk_cache import bytes_on_disk, count_entries, read_entry, write_entry
@@ -50,12 +51,12 @@ def calls(tmp_path):
 def test_a_second_version_segments_and_edits_nothing(model, name, data, calls):
     edit = {"kind": "python", "file": "mine.py", "function": "speckle", "cache": True}
     options = {"segmenter": "python:mine.py:corner", "edit": edit}
-    first = explain(model, data, **options)
+    first = untracked_run(model, data, **options)
     assert calls().count("segment") == 8
     log_sklearn(name)
     assert_frame_equal(explain(f"models:/{name}/2", data, **options).results, first.results)
     assert calls() == []
-    explain(model, data, **options, seed=1)
+    untracked_run(model, data, **options, seed=1)
     assert set(calls()) == {"edit"}
 
 

@@ -2,7 +2,6 @@ import json
 import shutil
 from types import SimpleNamespace
 
-import mlflow
 import numpy as np
 import pytest
 from PIL import Image
@@ -15,13 +14,9 @@ TEST = {"segmenter": "grid:3", "edit": "fill:blue", "expect": "centre"}
 
 
 @pytest.fixture(scope="module")
-def versions(store, tmp_path_factory):
+def versions(shared_folder):
     """Scenes whose centre repeats the corner. v1 reads the corner, v2 the centre, and v3 always says red."""
-    folder = tmp_path_factory.mktemp("versions")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.chdir(folder)
-        patch.setenv("COF_CACHE_DIR", str(folder / "cache"))
-        mlflow.set_tracking_uri(store)
+    with shared_folder() as folder:
         for file in write_scenes(folder / "scenes", each=20).glob("*/*"):
             image = scene(file.parent.name, int(file.stem))
             image[8:16, 8:16] = image[:8, :8]
@@ -122,7 +117,7 @@ def test_missing_evidence_never_passes(versions, data, client):
     few = explain("models:/gated/2", data, **TEST, no_attach=True)
     assert "needs 20" in reasons(gate(few, max="top left=1"))
     assert "needs 20" in reasons(gate(few, baseline=few))
-    assert "30 such images" in reasons(gate(few, no_shortcuts=True))
+    assert "tried on too few images" in reasons(gate(few, no_shortcuts=True))
     (data / "red/0.png").write_text("damaged")
     damaged = explain("models:/gated/2", data, **TEST, no_attach=True, no_controls=True)
     assert all(part in reasons(gate(damaged, no_shortcuts=True)) for part in ("skipped 1 of 8", "controls: true"))
@@ -169,7 +164,8 @@ def test_several_models_run_in_their_own_processes_and_are_compared(name, data, 
     plugin = "import os\ndef keep(image, segment):\n    open(f'{os.getpid()}.pid', 'w').close()\n    return image"
     (tmp_path / "pid.py").write_text(plugin)
     models = "--model", f"models:/{name}/1", "--model", f"models:/{name}/2"
-    status, out, err = cof("explain", *models, "--data", data, *PLANTED_FLAGS, "--edit", "python:pid.py:keep", "--json")
+    flags = "--no-controls", "--no-samples", "--json"
+    status, out, err = cof("explain", *models, "--data", data, *PLANTED_FLAGS, "--edit", "python:pid.py:keep", *flags)
     assert status == 0 and "No cue's flip rate differs" in err
     assert [json.loads(line)["model_uri"][-1] for line in out.splitlines()] == ["1", "2"]
     assert len(list(tmp_path.glob("*.pid"))) == 2
@@ -177,7 +173,7 @@ def test_several_models_run_in_their_own_processes_and_are_compared(name, data, 
 
 def test_metrics_reach_the_training_run_only_on_request(model, name, data, client, cof):
     training = client.get_model_version(name, "1").run_id
-    explain(model, data, **PLANTED)
+    explain(model, data, **PLANTED, no_controls=True)
     assert client.get_run(training).data.metrics == {}
     assert cof("attach", model, "--copy-metrics")[0] == 0
     assert client.get_run(training).data.metrics["cof_accuracy"] == load_run(model).metrics["cof_accuracy"] == 1

@@ -8,8 +8,9 @@ import pandas as pd
 import pytest
 from PIL import Image
 from scenes import PLANTED_FLAGS, write_scenes
+from untracked import untracked_run
 
-from cof_mlflow import CofError, explain, load_run, show
+from cof_mlflow import CofError, load_run, show
 from cof_mlflow.classifiers.class_files import read_class_file
 from cof_mlflow.datasets import open_dataset
 from cof_mlflow.datasets.settings import Columns
@@ -140,7 +141,7 @@ def test_hugging_face_data_sets(data, flat, model):
     ):
         assert contents(given) == contents(data), given
     assert len(open_dataset(splits["test"]).items) == 3
-    assert explain(model, rows, segmenter="grid:1", no_controls=True).metrics["cof_accuracy"] == 1
+    assert untracked_run(model, rows, segmenter="grid:1", no_controls=True).metrics["cof_accuracy"] == 1
 
 
 def write_images(*names):

@@ -4,8 +4,9 @@ import shutil
 
 import numpy as np
 import pytest
+from untracked import untracked_run
 
-from cof_mlflow import CofError, Segment, ShortcutTest, explain
+from cof_mlflow import CofError, Segment, ShortcutTest
 from cof_mlflow._util.errors import EditError
 from cof_mlflow.core.segment import Context
 from cof_mlflow.edits.diffusion import check_output
@@ -164,10 +165,10 @@ def test_weights_load_at_the_first_call_and_errors_name_the_alternatives(folder,
         build(copy / "vae")
 
 
-def test_explain_records_corrupted_outputs_as_failed_edits(folder, model, data):
+def test_a_run_records_corrupted_outputs_as_failed_edits(folder, model, data):
     edits = [settings(folder, name="lenient"), settings(folder, name="strict", max_drift=0.01)]
-    test = ShortcutTest(segmenters=["grid:2"], edits=edits)
-    rows = explain(model, data / "red" / "0.png", test=test).results.query("role == 'segment'")
+    test = ShortcutTest(segmenters=["grid:2"], edits=edits, controls=False)
+    rows = untracked_run(model, data / "red" / "0.png", test=test).results.query("role == 'segment'")
     made, failed = rows.query("edit == 'lenient'"), rows.query("edit == 'strict'")
     assert len(made) == len(failed) == 4
     assert made["error"].isna().all() and (made["pixel_change"] > 0).all()

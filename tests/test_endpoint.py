@@ -14,6 +14,7 @@ import pandas as pd
 import pytest
 import requests
 from scenes import PLANTED, PLANTED_FLAGS, SIDE, flips, free_port, planted_flips, stop
+from untracked import untracked_run
 
 from cof_mlflow import CofError, explain, load_run
 
@@ -92,7 +93,7 @@ def gateway(served, monkeypatch):
 
 
 def test_a_served_model_gives_the_rows_of_the_loaded_one(served, data, cof):
-    loaded = explain("models:/served/1", data, **PLANTED, no_attach=True)
+    loaded = untracked_run("models:/served/1", data, **PLANTED)
     assert cof("explain", "--model", "models:/served/1", "--endpoint", served, "--data", data, *PLANTED_FLAGS)[0] == 0
     pd.testing.assert_frame_equal(load_run("models:/served/1").results, loaded.results)
     unnamed = explain(None, data, endpoint=f"{served}/invocations", preprocess="unit", **PLANTED, no_controls=True)

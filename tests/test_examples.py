@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
+from untracked import untracked_run
 
 import cof_mlflow as cof
 from cof_mlflow.pipeline.editor import Editor
@@ -128,5 +129,5 @@ def test_a_probe_on_the_pretrained_backbone_is_explained_as_it_was_trained(examp
     for file in (file for files in animals.values() for file in files[4:]):
         file.unlink()
     model = example("common").registered(trainer, "example-probe", folder, pretrained=True, epochs=100)
-    explanation = cof.explain(model, folder, segmenter="grid:2", no_controls=True)
+    explanation = untracked_run(model, folder, segmenter="grid:2", no_controls=True)
     assert explanation.metrics["cof_accuracy"] == trainer.load(model).accuracy(folder) == 1

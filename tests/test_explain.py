@@ -11,9 +11,11 @@ from cof_mlflow import CofError, Segment, ShortcutTest, cof_table, explain, load
 from cof_mlflow._util.hashing import slug
 from cof_mlflow.imaging import rle
 
+QUICK = PLANTED | {"no_controls": True}
+
 
 def test_only_the_planted_corner_flips_and_every_attempt_is_recorded(model, data):
-    explanation = explain(model, data, **PLANTED)
+    explanation = explain(model, data, **QUICK)
     rows = explanation.results.query("role == 'segment'")
     assert flips(explanation) == planted_flips()
     assert len(rows) == 8 * 9
@@ -69,8 +71,8 @@ def test_the_run_holds_what_the_design_promises(model, name, data, client):
 
 
 def test_the_stored_test_repeats_the_run(model, data, client):
-    first = explain(model, data, segmenter="grid:2", edit=["noise", "blur"], seed=7)
-    again = explain(model, data, test=client.download_artifacts(first.run_id, "test.yaml"))
+    first = explain(model, data, segmenter="grid:2", edit=["noise", "blur"], seed=7, no_attach=True)
+    again = explain(model, data, test=client.download_artifacts(first.run_id, "test.yaml"), no_attach=True)
     assert_frame_equal(again.results, first.results)
     assert again.test.fingerprint == first.test.fingerprint
 
@@ -80,7 +82,7 @@ def test_command_and_api_agree(model, data, cof):
     printed = json.loads(out)
     assert (status, set(printed), printed["model_uri"]) == (0, {"run_id", "model_uri", "metrics"}, model)
     assert "stretch to 24x24; unit values" in err.splitlines()[0]
-    assert_frame_equal(load_run(printed["run_id"]).results, explain(model, data, **PLANTED).results)
+    assert_frame_equal(load_run(printed["run_id"]).results, explain(model, data, **PLANTED, no_attach=True).results)
 
 
 def test_every_form_of_model_uri_finds_its_version(name, data, client):
@@ -88,13 +90,15 @@ def test_every_form_of_model_uri_finds_its_version(name, data, client):
     second = log_sklearn(name)
     client.set_registered_model_alias(name, "champion", "2")
     for uri in (f"models:/{name}@champion", f"models:/{name}/latest", second.model_uri, f"runs:/{second.run_id}/model"):
-        explanation = explain(uri, data / "red/0.png", **PLANTED)
+        explanation = explain(uri, data / "red/0.png", segmenter="grid:1", no_controls=True, no_samples=True)
         assert explanation.model_uri == f"models:/{name}/2"
         assert client.get_model_version(name, "2").tags["cof_run_id"] == explanation.run_id
 
 
 def test_an_unregistered_model_is_explained_and_not_attached(data, cof):
-    status, out, err = cof("explain", "--model", log_sklearn().model_uri, "--data", data, *PLANTED_FLAGS)
+    status, out, err = cof(
+        "explain", "--model", log_sklearn().model_uri, "--data", data, *PLANTED_FLAGS, "--no-controls"
+    )
     assert status == 0
     assert "top left" in out
     assert "Not attached" in err
@@ -145,7 +149,7 @@ def test_a_run_whose_every_edit_fails_is_marked_failed(model, data, client, name
 
 def test_an_unreadable_image_is_skipped_counted_and_named(model, data, cof):
     (data / "red/broken.jpg").write_bytes(b"not a picture")
-    status, out, err = cof("explain", "--model", model, "--data", data, *PLANTED_FLAGS, "--json")
+    status, out, err = cof("explain", "--model", model, "--data", data, *PLANTED_FLAGS, "--no-controls", "--json")
     metrics = json.loads(out)["metrics"]
     assert (status, metrics["cof_images"], metrics["cof_images_skipped"]) == (0, 8, 1)
     assert "red/broken.jpg" in err

@@ -95,7 +95,7 @@ def test_a_killed_job_resumes_with_the_same_rows(how, status, job, model, name):
     process.wait()
     with pytest.raises(CofError, match="No CoF run is attached"):
         load_run(model)
-    (resumed, repeated), (unbroken, everything) = finish(model), finish(model)
+    (resumed, repeated), (unbroken, everything) = (finish(model, no_samples=True, no_attach=True) for _ in range(2))
     assert 0 < len(repeated) <= SHARD_SIZE and len(everything) == 80
     for table in ("results", "images", "segments"):
         pd.testing.assert_frame_equal(getattr(resumed, table), getattr(unbroken, table))
@@ -104,16 +104,19 @@ def test_a_killed_job_resumes_with_the_same_rows(how, status, job, model, name):
 
 
 def test_a_changed_image_model_or_test_never_reuses_old_work(job, model, name):
-    stop(job(model))
+    def finish_quickly(model, **options):
+        return finish(model, no_controls=True, no_samples=True, no_attach=True, **options)
+
+    stop(job(model, "--no-controls"))
     other = corner_classifier()
     other.coef_[0, -1] = 1e-9
-    assert len(finish(log_sklearn(estimator=other).model_uri)[1]) == 80
-    assert len(finish(model, seed=1)[1]) == 80
+    assert len(finish_quickly(log_sklearn(estimator=other).model_uri)[1]) == 80
+    assert len(finish_quickly(model, seed=1)[1]) == 80
     Path("plugin.py").write_text(PLUGIN + "# changed")
-    assert len(finish(model)[1]) == 80
+    assert len(finish_quickly(model)[1]) == 80
     Path("plugin.py").write_text(PLUGIN)
     Image.fromarray(scene("red")).save("many/blue/1.png")
-    run, seen = finish(model)
+    run, seen = finish_quickly(model)
     assert "blue/1.png" in seen and len(seen) < 80
     assert run.images.set_index("image_id").loc["blue/1.png", "original_class"] == "red"
 
@@ -167,7 +170,10 @@ def test_a_full_disk_is_one_clear_message(server, name, job):
 def test_tests_that_attach_at_once_all_end_up_there(server, name, data, client):
     log_sklearn(name)
     tests = [ShortcutTest(name=f"test {number}", controls=False) for number in range(4)]
-    runs = [explain(f"models:/{name}/1", data, test=test, segmenter="grid:1", no_attach=True) for test in tests]
+    runs = [
+        explain(f"models:/{name}/1", data, test=test, segmenter="grid:1", no_attach=True, no_samples=True)
+        for test in tests
+    ]
     with ThreadPoolExecutor(4) as threads:
         list(threads.map(attach, runs))
     version = client.get_model_version(name, "1")
@@ -204,7 +210,9 @@ def test_without_write_access_the_run_is_kept_and_attached_later(server, name, d
     with ThreadingHTTPServer(("127.0.0.1", 0), ReadOnly) as registry:
         threading.Thread(target=registry.serve_forever, daemon=True).start()
         mlflow.set_registry_uri(f"http://127.0.0.1:{registry.server_port}")
-        status, _, err = cof("explain", "--model", f"models:/{name}/1", "--data", data, "--segmenter", "grid:1")
+        status, _, err = cof(
+            "explain", "--model", f"models:/{name}/1", "--data", data, "--segmenter", "grid:1", "--no-controls"
+        )
         registry.shutdown()
     mlflow.set_registry_uri(server.url)
     run_id = err.partition("cof attach ")[2].split()[0]

@@ -9,8 +9,11 @@ import transformers
 from PIL import Image
 from scenes import PLANTED, PLANTED_FLAGS, SIDE, corner_weights, flips, log_sklearn, planted_flips, scene, torch_format
 from sklearn.svm import SVC
+from untracked import untracked_run
 
 from cof_mlflow import CofError, explain
+
+QUICK = PLANTED | {"no_controls": True}
 
 
 def corner_network(*first):
@@ -31,7 +34,7 @@ def log_torch(network, examples=None, **options):
 @pytest.mark.parametrize("examples", [None, 1, 2], ids=["pickle", "pt2 fixed at batch 1", "pt2"])
 def test_pytorch(examples, data):
     uri = log_torch(corner_network(torch.nn.BatchNorm2d(3), torch.nn.Dropout()).eval(), examples)
-    explanation = explain(uri, data, **PLANTED, preprocess="unit", classes="folders")
+    explanation = untracked_run(uri, data, **QUICK, preprocess="unit", classes="folders")
     assert flips(explanation) == planted_flips()
     assert explanation.images["original_score"].tolist() == pytest.approx([1 / (1 + np.exp(-3.2))] * 8, abs=1e-4)
 
@@ -44,7 +47,7 @@ def test_a_model_that_was_exported_on_a_gpu_loads_on_the_cpu(data):
         for name, content in entries.items():
             archive.writestr(name, content.replace(b'"type": "cpu", "index": null', b'"type": "cuda", "index": 0'))
     assert b'"cuda"' in file.read_bytes()
-    assert flips(explain(folder, data, **PLANTED, preprocess="unit", device="cpu")) == planted_flips()
+    assert flips(untracked_run(folder, data, **QUICK, preprocess="unit", device="cpu")) == planted_flips()
 
 
 def test_the_usual_torchvision_recipe_needs_no_test_file(data, cof):
@@ -60,13 +63,13 @@ def test_an_unstated_value_range_is_refused(data):
 
 
 def test_without_class_names_classes_are_ids_and_there_is_no_accuracy(data):
-    explanation = explain(log_torch(corner_network(), metadata={"cof": {"preprocess": "unit"}}), data, **PLANTED)
+    explanation = untracked_run(log_torch(corner_network(), metadata={"cof": {"preprocess": "unit"}}), data, **QUICK)
     assert set(explanation.images["original_class"]) == {"0", "1"}
     assert "cof_accuracy" not in explanation.metrics
 
 
 def test_two_classes_with_one_name_still_flip(data):
-    explanation = explain(log_torch(corner_network()), data, **PLANTED, preprocess="unit", classes="crane,crane")
+    explanation = untracked_run(log_torch(corner_network()), data, **QUICK, preprocess="unit", classes="crane,crane")
     assert flips(explanation) == planted_flips()
 
 
@@ -88,7 +91,7 @@ def test_a_model_that_is_random_for_any_reason_is_refused(data):
 def test_flags_outrank_the_test_file_which_outranks_metadata(data, tmp_path, client):
     uri = log_sklearn(preprocess="raw", classes=["m0", "m1"]).model_uri
     (tmp_path / "test.yaml").write_text("classifier: {preprocess: imagenet, classes: [t0, t1]}")
-    run = explain(uri, data, **PLANTED, test="test.yaml", classes="f0,f1").run_id
+    run = explain(uri, data, **QUICK, test="test.yaml", classes="f0,f1").run_id
     recipe = client.get_run(run).data.params["cof_recipe"]
     assert all(part in recipe for part in ("24x24", "imagenet values", "classes f0, f1"))
 
@@ -99,7 +102,9 @@ def training_rows():
 
 
 def test_sklearn_without_probabilities_has_null_scores(data):
-    explanation = explain(log_sklearn(estimator=SVC(kernel="linear").fit(*training_rows())).model_uri, data, **PLANTED)
+    explanation = untracked_run(
+        log_sklearn(estimator=SVC(kernel="linear").fit(*training_rows())).model_uri, data, **QUICK
+    )
     assert flips(explanation) == planted_flips()
     assert explanation.results["original_score"].isna().all()
 
@@ -110,7 +115,7 @@ def test_sklearn_predicts_by_its_own_threshold(data):
     from sklearn.model_selection import FixedThresholdClassifier
 
     always_red = FixedThresholdClassifier(LogisticRegression(), threshold=0.0).fit(*training_rows())
-    assert set(explain(log_sklearn(estimator=always_red).model_uri, data, **PLANTED).images["original_class"]) == {
+    assert set(untracked_run(log_sklearn(estimator=always_red).model_uri, data, **QUICK).images["original_class"]) == {
         "red"
     }
 
@@ -133,7 +138,7 @@ def test_transformers_scores_equal_its_pipelines(data):
     )
     with mlflow.start_run():
         uri = mlflow.transformers.log_model(pipeline, name="model", pip_requirements=["transformers"]).model_uri
-    images = explain(uri, data, **PLANTED).images
+    images = untracked_run(uri, data, **QUICK).images
     expected = [pipeline(Image.open(data / image_id))[0] for image_id in images["image_id"]]
     assert images["original_class"].tolist() == [top["label"] for top in expected]
     assert images["original_score"].tolist() == pytest.approx([top["score"] for top in expected], abs=1e-5)
@@ -148,11 +153,11 @@ def test_a_model_that_looks_at_the_rest_of_the_batch_is_refused(data):
 
 def test_folders_never_reorder_the_models_own_classes(model, data):
     (data / "red").rename(data / "Red")
-    assert explain(model, data, **PLANTED, classes="folders").metrics["cof_accuracy"] == 1
+    assert untracked_run(model, data, **QUICK, classes="folders").metrics["cof_accuracy"] == 1
 
 
 def test_a_feature_that_needs_a_later_library_says_so(monkeypatch, data, capsys):
     monkeypatch.setattr("cof_mlflow._util.versions.version", lambda package: "2.2.2")
-    run = explain(log_torch(corner_network().eval()), data, **PLANTED, preprocess="unit", size=SIDE, engine="onnx")
+    run = untracked_run(log_torch(corner_network().eval()), data, **QUICK, preprocess="unit", size=SIDE, engine="onnx")
     assert flips(run) == planted_flips()
     assert "needs torch 2.9 or later, and 2.2.2 is installed" in capsys.readouterr().err

@@ -15,6 +15,8 @@ from scenes import HOSTILE, PLANTED
 from cof_mlflow import CofError, Segment, compare, explain, gate, load_run
 from cof_mlflow.evaluator import known_keys
 
+QUICK = PLANTED | {"no_controls": True, "no_samples": True}
+
 
 @pytest.fixture
 def frame(data):
@@ -25,7 +27,7 @@ def frame(data):
 def test_cof_metrics_join_a_validation_step(loaded, model, frame, client):
     given = mlflow.pyfunc.load_model(model) if loaded else model
     with mlflow.start_run() as run:
-        result = mlflow.models.evaluate(given, frame, targets="kind", model_type="cof", evaluator_config=PLANTED)
+        result = mlflow.models.evaluate(given, frame, targets="kind", model_type="cof", evaluator_config=QUICK)
     assert (result.metrics["cof_accuracy"], result.metrics["cof_counterfactual_rate"]) == (1, 0.5)
     logged = client.get_run(run.info.run_id).data
     assert (logged.metrics["cof_counterfactual_rate"], logged.tags["cof_run_id"]) == (0.5, load_run(model).run_id)
@@ -45,7 +47,7 @@ def test_it_runs_beside_the_default_evaluator(model, data):
         targets="truth",
         predictions="said",
         model_type="classifier",
-        evaluator_config={"cof": PLANTED | {"model": model, "data": data}},
+        evaluator_config={"cof": QUICK | {"model": model, "data": data}},
     )
     assert (result.metrics["accuracy_score"], result.metrics["cof_images"]) == (pytest.approx(2 / 3), 8)
 
@@ -54,7 +56,7 @@ def test_a_misspelt_option_is_named(model, frame):
     with pytest.raises(CofError, match="Did you mean 'segmenter'"):
         mlflow.models.evaluate(model, frame, model_type="cof", evaluator_config={"segmenters": "grid:2"})
     with pytest.raises(CofError, match="Did you mean 'limit'"):
-        config = {"cof": PLANTED | {"limt": 3}}
+        config = {"cof": QUICK | {"limt": 3}}
         mlflow.models.evaluate(model, frame, targets="kind", model_type="other", evaluator_config=config)
 
 
@@ -73,7 +75,7 @@ print([name for name in (*sys.modules, *result.metrics) if name.startswith("cof"
 
 def test_in_a_training_run_we_log_to_nested_runs_and_leave_theirs_open(model, data, client):
     with mlflow.start_run() as training:
-        run = explain(model, data, **PLANTED)
+        run = explain(model, data, **QUICK)
         ours = run.run_id, compare(run, run).run_id
         assert mlflow.active_run().info.run_id == training.info.run_id
         theirs = client.get_run(training.info.run_id)

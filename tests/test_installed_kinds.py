@@ -2,8 +2,9 @@
 
 import pytest
 from scenes import flips, planted_flips
+from untracked import untracked_run
 
-from cof_mlflow import CofError, ShortcutTest, cof_table, explain, load_run
+from cof_mlflow import CofError, ShortcutTest, cof_table, load_run
 
 MODULE = """
 import numpy as np
@@ -44,7 +45,7 @@ def test_they_run_and_their_run_opens_without_the_package(package, model, data, 
     run = load_run(model)
     assert flips(run) == planted_flips()
     assert run.test.fingerprint == ShortcutTest(segmenters={"corner": {"side": 8}}, edits="paint:255").fingerprint
-    assert flips(explain(model, data, test=run.test)) == planted_flips()
+    assert flips(untracked_run(model, data, test=run.test)) == planted_flips()
     (package / "entry_points.txt").unlink()
     assert cof_table(run.run_id)["count"].item() == 4
     assert "No installed package adds 'paint'" in cof("show", model, "red/1.png", "--out", "flip.png")[2]

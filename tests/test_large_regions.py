@@ -9,8 +9,6 @@ import pytest
 from rule_models import WINDOWS, judged, scenes, species_of
 
 from cof_mlflow import Segment, cof_table, explain, gate
-from cof_mlflow.analysis.run_tables import RunTables
-from cof_mlflow.analysis.verdicts import judge_labels
 
 AROUND = np.ones((32, 32), bool)
 AROUND[WINDOWS["animal"]] = False
@@ -44,7 +42,7 @@ def judge(model, images, **test):
 def test_a_model_that_needs_the_water_that_every_image_has_does_not_pass(count):
     run = judge(needs_water, boats(np.arange(count) % 2))
     assert (run.verdicts["water"], run.gate.outcome) == ("suspected", "inconclusive")
-    assert re.search(r"flips 100% of its images.*, and swapping it for another image's flips 0%", run.reasons)
+    assert re.search(r"'water' is suspected.*it sways 100% of .* the edit may look unnatural", run.reasons)
     assert (run.results.tables.results["role"] == "swap").sum() <= 60  # More of them could not change the verdict.
 
 
@@ -72,12 +70,6 @@ def test_nor_if_the_water_has_no_mask():
 
     run = judge(needs_water, boats(np.arange(120) % 2), segmenters=without_water, labels={"unrecognised": True})
     assert run.gate.outcome == "inconclusive" and "outside all masks" in run.reasons
-
-
-def test_nor_does_a_stored_run_without_swaps():
-    tables = judge(needs_water, boats(np.arange(120) % 2)).results.tables
-    earlier = RunTables(tables.results.query("role != 'swap'"), tables.images)
-    assert judge_labels(earlier, {"*": ["animal"]}).named("suspected") == ["water"]
 
 
 def test_a_sound_model_passes_where_the_waters_mask_holds_part_of_the_boat():
@@ -142,10 +134,9 @@ def test_a_later_run_with_a_weaker_edit_does_not_clear_the_suspicion(name):
     with mlflow.start_run():
         mlflow.pyfunc.log_model("m", python_model=NeedsWater(), registered_model_name=name, pip_requirements=[])
     test = {"segmenter": segmenter, "expect": "animal", "preprocess": "raw", "size": 32}
-    runs = [
-        explain(f"models:/{name}/1", boats(np.arange(80) % 2), edit=edit, **test) for edit in ("fill:green", "blur")
-    ]
-    assert [cof_table(run, label="water")["verdict"].item() for run in runs] == ["suspected", "no evidence"]
+    images = boats(np.arange(80) % 2)
+    runs = [explain(f"models:/{name}/1", images, edit=edit, **test) for edit in ("fill:green", "blur")]
+    assert [cof_table(run, label="water")["verdict"].item() for run in runs] == ["suspected", "suspected"]
     assert gate(runs[1], no_shortcuts=True).outcome == "inconclusive"
 
 

@@ -1,13 +1,18 @@
 """Runs the manual's `sh` and `python` blocks on the demo's store. `bash` blocks need the reader's own data."""
 
+import io
 import re
 import shlex
 import shutil
+from contextlib import redirect_stdout
 from pathlib import Path
+from types import SimpleNamespace
 
 import mlflow
+import pytest
 
-from cof_mlflow import ShortcutTest
+from cof_mlflow import ShortcutTest, cof_table
+from cof_mlflow.cli import main
 from cof_mlflow.cli.parser import parse
 
 ROOT = Path(__file__).parents[1]
@@ -24,9 +29,39 @@ def commands(language):
     return [words for line in lines if (words := shlex.split(line, comments=True))]
 
 
-def test_its_commands_and_programs_run(empty_database, tmp_path, cof):
-    mlflow.set_tracking_uri(f"sqlite:///{shutil.copy(empty_database, tmp_path)}")
-    assert cof("demo")[0] == 0
+@pytest.fixture(scope="module")
+def demo(shared_folder, empty_database, tmp_path_factory):
+    """One run of `cof demo` in a store of its own, and an `untouched` copy of the folder as the demo left it."""
+    with shared_folder() as folder, redirect_stdout(io.StringIO()) as out:
+        mlflow.set_tracking_uri(store := f"sqlite:///{shutil.copy(empty_database, folder)}")
+        assert main(["demo"]) == 0
+    untouched = shutil.copytree(folder, tmp_path_factory.mktemp("demo") / "untouched")
+    return SimpleNamespace(folder=folder, store=store, out=out.getvalue(), untouched=untouched)
+
+
+def test_the_demo_reproduces_table_ii_matches_the_readme_and_can_run_twice(demo, cof, monkeypatch):
+    monkeypatch.chdir(demo.folder)
+    mlflow.set_tracking_uri(demo.store)
+    biased = cof_table("models:/digits/1", by="true_class", label="background")
+    assert len(biased) == 10
+    assert biased["of_images"].min() >= 0.95
+    assert cof_table("models:/digits/2", label="background")["of_images"].item() <= 0.05
+
+    def shape(text):  # The forest's exact figures may move with scikit-learn's version.
+        return re.sub(r"[0-9a-f]{32}|[\d.]+", "0", re.sub(r"[\s─]+", " ", text)).strip()
+
+    shown = re.search(r"\$ make demo\n(.*?)\n…", (ROOT / "README.md").read_text(), re.DOTALL)[1]
+    assert shape(demo.out).startswith(shape(shown)) and "cof augment" in shown
+    status, again, _ = cof("demo")
+    assert (status, re.sub("[0-9a-f]{32}", "", again)) == (0, re.sub("[0-9a-f]{32}", "", demo.out))
+    for version in mlflow.MlflowClient().search_model_versions():  # The registry's Compare button shows these.
+        assert "cof_shortcuts/background" in mlflow.get_run(version.run_id).data.metrics
+    assert len(mlflow.MlflowClient().search_model_versions()) == 2
+
+
+def test_its_commands_and_programs_run(demo, tmp_path, cof):
+    shutil.copytree(demo.untouched, tmp_path, dirs_exist_ok=True)
+    mlflow.set_tracking_uri(f"sqlite:///{tmp_path}/mlflow.db")
     for program in blocks("python"):
         if name := re.match(r"# (\w+\.py)\n", program):
             Path(name[1]).write_text(program)

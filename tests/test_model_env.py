@@ -12,6 +12,7 @@ import pandas as pd
 import pytest
 from mlflow.utils.environment import Environment
 from scenes import PLANTED, PLANTED_FLAGS, flips, log_sklearn, planted_flips
+from untracked import untracked_run
 
 from cof_mlflow import CofError, explain, load_run
 
@@ -61,7 +62,9 @@ def test_mlflow_builds_an_environment_with_mlflow_2_and_numpy_1(name, data, cof)
     if not shutil.which("uv") or sys.version_info >= (3, 13):
         pytest.skip("this needs uv, and a Python that NumPy 1 supports")
     model = log_pyfunc(name, ["mlflow-skinny==2.22.1", "numpy==1.26.4", "pandas==2.1.4", "setuptools<80"])
-    status, _, err = cof("explain", "--model", model, "--data", data, *PLANTED_FLAGS, "--model-env", "uv")
+    status, _, err = cof(
+        "explain", "--model", model, "--data", data, *PLANTED_FLAGS, "--no-controls", "--model-env", "uv"
+    )
     if "Failed to fetch" in err:
         pytest.skip("no package index can be reached")
     assert status == 0 and "was logged with" not in err, err
@@ -69,7 +72,7 @@ def test_mlflow_builds_an_environment_with_mlflow_2_and_numpy_1(name, data, cof)
 
 
 def test_the_rows_are_those_of_this_process(same_libraries, model, data):
-    here, there = (explain(model, data, **PLANTED, model_env=where) for where in ("local", "uv"))
+    here, there = (untracked_run(model, data, **PLANTED, model_env=where) for where in ("local", "uv"))
     pd.testing.assert_frame_equal(here.results, there.results)
 
 

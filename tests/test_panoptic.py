@@ -7,8 +7,9 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from untracked import untracked_run
 
-from cof_mlflow import CofError, ShortcutTest, explain
+from cof_mlflow import CofError, ShortcutTest
 from cof_mlflow._util.errors import ImageError
 from cof_mlflow.core.segment import Context
 from cof_mlflow.segmenters.panoptic import coco
@@ -267,10 +268,12 @@ def test_the_cache_key_follows_settings_and_files_and_needs_no_weights(saved, tm
         run(segmenter)
 
 
-def test_explain_names_the_segments_and_leaves_the_rest_unrecognised(saved, model, data):
+def test_a_run_names_the_segments_and_leaves_the_rest_unrecognised(saved, model, data):
     def labels(**settings):
         test = ShortcutTest(segmenters=[{"kind": "panoptic", "model": str(saved("detr"))} | settings])
-        rows = explain(model, data, test=test, edit="fill:blue").results.query("role == 'segment'")
+        rows = untracked_run(model, data, test=test, edit="fill:blue", no_controls=True).results.query(
+            "role == 'segment'"
+        )
         assert rows["counterfactual"].sum() == 4
         return set(rows["label"])
 

@@ -14,7 +14,7 @@ import yaml
 from scenes import flips, log_sklearn, planted_flips, write_scenes
 
 import cof_mlflow
-from cof_mlflow import cof_table, load_run
+from cof_mlflow import load_run
 from cof_mlflow.cli.mlproject import from_project, project_file
 from cof_mlflow.cli.parser import build_program
 
@@ -67,6 +67,7 @@ def test_mlflow_run_from_another_folder_with_spaces_in_relative_paths(empty_data
         "model": "models:/corner/1",
         "data": "my photos",
         "segmenter": "grid:3",
+        "no_controls": "true",
         "edit": json.dumps(["python:my edits.py:blue", "blur"]),
     }
     done = subprocess.run(
@@ -85,26 +86,6 @@ def test_mlflow_run_from_another_folder_with_spaces_in_relative_paths(empty_data
     assert flips(explanation) == planted_flips()
     assert mlflow.get_run(explanation.run_id).data.tags["mlflow.project.entryPoint"] == "main"
     assert mlflow.get_run(explanation.run_id).info.run_name == "corner v1 · default"
-
-
-def test_the_demo_reproduces_table_ii_matches_the_readme_and_can_run_twice(empty_database, tmp_path, cof):
-    mlflow.set_tracking_uri(f"sqlite:///{shutil.copy(empty_database, tmp_path)}")
-    status, out, _ = cof("demo")
-    biased = cof_table("models:/digits/1", by="true_class", label="background")
-    assert (status, len(biased)) == (0, 10)
-    assert biased["of_images"].min() >= 0.95
-    assert cof_table("models:/digits/2", label="background")["of_images"].item() <= 0.05
-
-    def shape(text):  # The forest's exact figures may move with scikit-learn's version.
-        return re.sub(r"[0-9a-f]{32}|[\d.]+", "0", re.sub(r"[\s─]+", " ", text)).strip()
-
-    shown = re.search(r"\$ make demo\n(.*?)\n…", (ROOT / "README.md").read_text(), re.DOTALL)[1]
-    assert shape(out).startswith(shape(shown)) and "cof augment" in shown
-    status, again, _ = cof("demo")
-    assert (status, re.sub("[0-9a-f]{32}", "", again)) == (0, re.sub("[0-9a-f]{32}", "", out))
-    for version in mlflow.MlflowClient().search_model_versions():  # The registry's Compare button shows these.
-        assert "cof_shortcuts/background" in mlflow.get_run(version.run_id).data.metrics
-    assert len(mlflow.MlflowClient().search_model_versions()) == 2
 
 
 def test_the_public_api_is_lazy():

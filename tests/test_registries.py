@@ -14,15 +14,17 @@ from scenes import PLANTED, PLANTED_FLAGS, log_sklearn, write_scenes
 from cof_mlflow import ShortcutTest, explain, gate, history, load_run
 from cof_mlflow.tracking import links
 
+QUICK = PLANTED | {"no_controls": True, "no_samples": True}
+
 
 def test_a_version_whose_logged_model_is_in_another_tracking_store(model, data, store, empty_database, tmp_path):
     folder = mlflow.artifacts.download_artifacts(model, dst_path=str(tmp_path / "exported"))
     mlflow.set_tracking_uri(f"sqlite:///{shutil.copy(empty_database, tmp_path)}")
     mlflow.register_model(folder, "imported")
-    assert explain("models:/imported/1", data, **PLANTED).run_id == load_run("models:/imported/1").run_id
+    assert explain("models:/imported/1", data, **QUICK).run_id == load_run("models:/imported/1").run_id
     mlflow.set_registry_uri(store)
     mlflow.register_model(folder, "kept-apart")
-    assert explain("models:/kept-apart/1", data, **PLANTED).run_id == load_run("models:/kept-apart/1").run_id
+    assert explain("models:/kept-apart/1", data, **QUICK).run_id == load_run("models:/kept-apart/1").run_id
 
 
 def test_unity_catalogs_aliases_and_tags(name, tmp_path, client, monkeypatch):

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 from scenes import log_sklearn
 
-from cof_mlflow import CofError, ShortcutTest, attach, cof_table, compare, gate, load_run, show
+from cof_mlflow import CofError, ShortcutTest, attach, cof_table, compare, gate, load_run, review, show
 
 RELEASED = Path(__file__).with_name("released") / "c65302c"
 
@@ -90,6 +90,23 @@ def test_attaching_again_keeps_the_tags_and_the_owners_text(released, name, clie
     assert before.tags.items() <= after.tags.items()
     assert after.description.startswith("The owner's own text.\n\n")
     assert after.description.count("<!-- cof:end -->") == 1 and released.biased.run_id in after.description
+
+
+def test_a_stored_run_keeps_its_verdicts_and_a_review_judges_it_again():
+    folder = shutil.copytree(RELEASED.with_name("70ce830") / "five_marks", "five_marks")
+    summary = Path(folder, "summary.json")
+    summary.write_text(json.dumps(json.loads(summary.read_text()) | {"private": True}))  # Its pictures were not kept.
+    run = load_run(restore(Path(folder)))
+    for by, file in (([], "cof.csv"), ("class", "cof_by_class.csv")):
+        stored = pd.read_csv(Path(folder, "tables", file), dtype={"class": str, "evidence_class": str})
+        columns = [name for name in stored if stored[name].notna().all()]
+        pd.testing.assert_frame_equal(cof_table(run, by=by)[columns], stored[columns], check_dtype=False)
+    assert cof_table(run, label="mark")["verdict"].item() == "shortcut"
+    assert gate(run, no_shortcuts=True).outcome == "failed"
+    # Five copies are too few for today's rule to convict, and they still hold the model back.
+    again = review(run, expect="animal")
+    assert cof_table(again, label="mark")["verdict"].item() == "suspected" and not gate(again, no_shortcuts=True)
+    assert cof_table(run.run_id, label="mark")["verdict"].item() == "shortcut"
 
 
 def test_a_column_that_an_older_file_lacks_is_filled_in(tmp_path):

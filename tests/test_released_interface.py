@@ -27,7 +27,7 @@ def test_each_function_keeps_its_arguments_and_their_defaults(function, released
 
 
 def test_each_class_keeps_its_attributes(model, data):
-    run = cof_mlflow.explain(model, data, **PLANTED)
+    run = cof_mlflow.explain(model, data, **PLANTED, no_samples=True, no_attach=True)
     outcome = cof_mlflow.gate(run, no_shortcuts=True)
     segment = cof_mlflow.Segment("sky", [[True]])
     for instance in (run, cof_mlflow.compare(run, run), outcome, segment, run.test, cof_mlflow.CofError()):

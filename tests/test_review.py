@@ -8,17 +8,27 @@ import mlflow
 import numpy as np
 import pandas as pd
 import pytest
-from scenes import PLANTED, write_scenes
+from scenes import PLANTED, log_sklearn, write_scenes
 
-from cof_mlflow import CofError, cof_table, compare, explain, gate, history, load_run, review, show
+from cof_mlflow import CofError, ShortcutTest, cof_table, compare, explain, gate, history, load_run, review, show
 
-
-@pytest.fixture
-def run(model):
-    return explain(model, write_scenes(Path("photos"), each=30), **PLANTED, search="sets")
+SHORT_SEARCH = ShortcutTest(search="sets", sets={"budget": 5})  # No set flips a blue image, whatever the budget.
 
 
-def test_a_review_accepts_a_cue_and_takes_the_runs_place(run, model, name):
+@pytest.fixture(scope="module")
+def photos(tmp_path_factory):
+    return write_scenes(tmp_path_factory.mktemp("photos"), each=30)
+
+
+@pytest.fixture(scope="module")
+def run(shared_folder, photos):
+    """It is attached to no version, so one test's reviews leave no trace for the next."""
+    with shared_folder():
+        return explain(log_sklearn().model_uri, photos, **PLANTED, test=SHORT_SEARCH)
+
+
+def test_a_review_accepts_a_cue_and_takes_the_runs_place(model, name, photos):
+    run = explain(model, photos, **PLANTED, test=SHORT_SEARCH)
     assert f"cof review {run.run_id} --expect 'top left'" in str(gate(model, no_shortcuts=True))
     reviewed = review(model, expect="top left")
     assert load_run(model).run_id == reviewed.run_id and gate(model, no_shortcuts=True)
@@ -28,17 +38,17 @@ def test_a_review_accepts_a_cue_and_takes_the_runs_place(run, model, name):
     assert files | {"finding.png"} == {file.path for file in mlflow.MlflowClient().list_artifacts(run.run_id)}
 
 
-def test_new_names_reach_every_table_and_the_next_run(run, model):
+def test_new_names_reach_every_table_and_the_next_run(run, model, photos):
     once = review(run, rename={"top left": "corner"})
     twice = review(once, rename="corner=logo", expect="centre", out="next.yaml")
     assert cof_table(twice).iloc[0][["label", "verdict"]].tolist() == ["logo", "shortcut"]
     assert set(cof_table(twice, sets=True)["labels"]) == {"logo"} and show(twice.run_id, "red/0.png").width
-    again = explain(model, "photos", test="next.yaml", no_attach=True)
+    again = explain(model, photos, test="next.yaml", no_attach=True)
     assert (compare(twice, again).table["change"] == 0).all()
 
 
 def test_a_review_of_an_unattached_run_leaves_the_version_alone(model, data, name):
-    review(explain(model, data, **PLANTED, no_attach=True), expect="centre")
+    review(explain(model, data, **PLANTED, no_controls=True, no_attach=True), expect="centre")
     assert not mlflow.MlflowClient().get_model_version(name, "1").tags
 
 
@@ -89,4 +99,4 @@ def test_expecting_a_harmless_region_keeps_the_signs_of_cues_that_act_together()
     for one in (run, review(run, expect="top right")):
         assert "all but the expected" in one.finding and gate(one, no_shortcuts=True).outcome == "inconclusive"
     late = review(explain(model, images, segmenter="grid:3", edit="fill"), expect="centre")
-    assert "only together. That test needs a new run" in str(gate(late, no_shortcuts=True))
+    assert "Cues may act together" in str(gate(late, no_shortcuts=True))

@@ -5,8 +5,9 @@ import pytest
 from PIL import Image
 from pycocotools.coco import COCO
 from scenes import flips, planted_flips, write_panoptic
+from untracked import untracked_run
 
-from cof_mlflow import CofError, Segment, ShortcutTest, explain, segment
+from cof_mlflow import CofError, Segment, ShortcutTest, segment
 from cof_mlflow._util.errors import ImageError
 from cof_mlflow.pipeline.segmentation import Segmentation
 
@@ -64,7 +65,7 @@ def test_a_mask_of_the_wrong_size_is_named(tmp_path):
 
 
 def test_images_without_a_mask_are_counted_and_not_blurred_whole(model, data, tmp_path):
-    explanation = explain(model, data, segmenter=panoptic(tmp_path, ["red/0.png"], (24, 24)))
+    explanation = untracked_run(model, data, segmenter=panoptic(tmp_path, ["red/0.png"], (24, 24)), no_controls=True)
     assert set(explanation.results.query("role == 'segment'")["image_id"]) == {"red/0.png"}
     assert (explanation.metrics["cof_images"], explanation.metrics["cof_images_without_mask"]) == (8, 7)
 
@@ -129,7 +130,8 @@ def test_cof_segment_writes_what_masks_reads_back(model, data, tmp_path, cof):
     assert (status, out.splitlines()[2].split()) == (0, ["bottom", "8", "8", "11.1%"])
     assert len(COCO("seen/annotations.json").anns) == 72
     assert Image.open("seen/contact_sheet.png").width > 1000
-    assert flips(explain(model, data, segmenter="masks:seen/annotations.json", edit="fill:blue")) == planted_flips()
+    run = untracked_run(model, data, segmenter="masks:seen/annotations.json", edit="fill:blue", no_controls=True)
+    assert flips(run) == planted_flips()
 
 
 def test_cof_segment_overwrites_its_own_file_but_no_correction(data, tmp_path):

@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from untracked import untracked_run
 
 from cof_mlflow import CofError, Segment, ShortcutTest, cof_table, explain, show
 from cof_mlflow.search.best_first import SetOutcome, smallest_set
@@ -56,9 +57,9 @@ def forest(images):
     return np.stack([there[:, :5].sum(1) - 1.5, 0 * there[:, 0], 9 - 5 * there[:, 5:7].sum(1) - 4.9], axis=1)
 
 
-def run(search, classes=("forest", "field", "desert"), **sets):
+def run(search, classes=("forest", "field", "desert"), runner=explain, **sets):
     test = ShortcutTest(segmenters=columns, edits=["blur", "fill:black"], search=search, sets=sets, controls=False)
-    return explain(forest, IMAGES, test=test, classes=classes)
+    return runner(forest, IMAGES, test=test, classes=classes)
 
 
 def reported(explanation):
@@ -81,11 +82,13 @@ def test_five_trees_flip_together_and_the_papers_tables_stay():
 
 
 def test_sets_are_minimal_and_can_aim_at_a_class(cof, page):
-    assert reported(run("sets", target="field")) == [("sets", "tree", "fill:black", [0, 1, 2, 3], "field")]
+    assert reported(run("sets", runner=untracked_run, target="field")) == [
+        ("sets", "tree", "fill:black", [0, 1, 2, 3], "field")
+    ]
     desert = run(["labels", "sets"], target="desert")
     assert reported(desert)[1] == ("sets", "rock + sky", "fill:black", [5, 6], "desert")
-    assert reported(run("sets", classes=None, target=2))[0][3:] == ([5, 6], "2")
-    assert reported(run("sets", target="forest")) == []
+    assert reported(run("sets", runner=untracked_run, classes=None, target=2))[0][3:] == ([5, 6], "2")
+    assert reported(run("sets", runner=untracked_run, target="forest")) == []
 
     rows = json.loads(cof("table", desert.run_id, "--sets", "--format", "json")[1])
     assert [(row["labels"], row["of_images"], row["mean_segments"]) for row in rows] == [
@@ -129,5 +132,5 @@ def test_without_scores_every_edit_gets_its_turn(searches):
     def three(image):
         return columns(image)[:3]
 
-    found = explain(model, IMAGES, segmenter=three, edit=["fill:black", "fill:white"], search=searches)
+    found = untracked_run(model, IMAGES, segmenter=three, edit=["fill:black", "fill:white"], search=searches)
     assert reported(found)[-1] == ("sets", "tree", "fill:white", [0, 1], "1")

@@ -22,7 +22,7 @@ def test_it_draws_the_random_edit_that_the_model_saw(data):
 
 
 def test_moved_changed_and_unknown_images(model, data, tmp_path, cof):
-    cof("explain", "--model", model, "--data", data, *PLANTED_FLAGS, "--no-samples")
+    cof("explain", "--model", model, "--data", data, *PLANTED_FLAGS, "--no-samples", "--no-controls")
     assert cof("show", model, "red/1.png", "--out", "new/flip.png")[0] == 0
     assert cof("show", model, "blue/1.png", "--out", "calm.png")[0] == 0
     assert Image.open("new/flip.png").width > 2 * Image.open("calm.png").width

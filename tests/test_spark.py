@@ -23,6 +23,7 @@ from cof_mlflow.execution import spark_worker
 pyspark = pytest.importorskip("pyspark")
 pytestmark = pytest.mark.skipif(shutil.which("java") is None, reason="Spark needs Java")
 
+QUICK_START = "-XX:TieredStopAtLevel=1"  # Java's optimising compiler costs more than it saves in so short a job.
 PLUGIN = """
 import os, signal
 from pathlib import Path
@@ -48,13 +49,16 @@ def loopback():
         patch.setenv("SPARK_LOCAL_IP", "127.0.0.1")
         patch.setenv("SPARK_HOME", pyspark.__path__[0])
         patch.setenv("PYSPARK_PYTHON", sys.executable)
-        patch.setenv("PYSPARK_SUBMIT_ARGS", "--conf spark.ui.enabled=false pyspark-shell")
+        options = f"--conf spark.ui.enabled=false --driver-java-options {QUICK_START}"
+        patch.setenv("PYSPARK_SUBMIT_ARGS", f"{options} pyspark-shell")
         yield
 
 
 def test_the_flag_starts_and_stops_its_own_session(model, data, cof, monkeypatch):
     monkeypatch.delenv("PYSPARK_PYTHON")
-    assert cof("explain", "--model", model, "--data", data, *PLANTED_FLAGS, "--spark", "local[1]")[0] == 0
+    assert (
+        cof("explain", "--model", model, "--data", data, *PLANTED_FLAGS, "--no-controls", "--spark", "local[1]")[0] == 0
+    )
     assert flips(load_run(model)) == planted_flips()
     assert pyspark.sql.SparkSession.getActiveSession() is None and "PYSPARK_PYTHON" not in os.environ
 
@@ -79,7 +83,7 @@ def test_each_task_runs_on_its_own_gpu_in_the_libraries_that_have_gpus(monkeypat
 def start_daemon(stack, folder, name, *arguments):
     """The daemons have keys for S3, and get its address from the driver."""
     command = [Path(pyspark.__path__[0], "bin/spark-class"), f"org.apache.spark.deploy.{name}", "--host", "127.0.0.1"]
-    options = "-XX:TieredStopAtLevel=1 -Dspark.master.rest.enabled=false"
+    options = f"{QUICK_START} -Dspark.master.rest.enabled=false"
     environment = {key: value for key, value in os.environ.items() if not key.startswith(("AWS_", "MLFLOW_S3_"))}
     environment |= AWS_VARIABLES | {"SPARK_DAEMON_JAVA_OPTS": options}
     with (folder / "daemons.log").open("ab") as log:
@@ -101,7 +105,7 @@ class TestOnACluster:
             for name in "ab":
                 start_daemon(stack, folder, "worker.Worker", "-c", "1", "-m", "1g", "-d", folder / name, master)
             session = pyspark.sql.SparkSession.builder.master(master).config("spark.cores.max", 2)
-            session = session.config("spark.executor.extraJavaOptions", "-XX:TieredStopAtLevel=1")
+            session = session.config("spark.executor.extraJavaOptions", QUICK_START)
             session = session.config("spark.scheduler.minRegisteredResourcesRatio", 1).getOrCreate()
             stack.callback(session.stop)
             yield session
@@ -122,7 +126,9 @@ class TestOnACluster:
 
         local = explain(model, **options)
         assert len({mlflow.get_run(run.run_id).inputs.dataset_inputs[0].dataset.digest for run in (shared, local)}) == 1
-        assert set(local.results["role"]) == {"segment", "control", "transplant", "transplant_control"}
+        assert set(local.results["role"]) == set(
+            ["segment", "control", "removal", "swap", "transplant", "transplant_control"]
+        )
         for table in ("results", "images", "segments"):
             pd.testing.assert_frame_equal(getattr(shared, table), getattr(local, table))
 

@@ -14,6 +14,7 @@ from hypothesis.extra.numpy import array_shapes, arrays
 from PIL import Image
 from pycocotools import mask as coco_mask
 from scenes import PLANTED, SIDE, corner_weights, flips, planted_flips, scene, torch_format
+from untracked import untracked_run
 
 from cof_mlflow import CofError, Segment, explain
 from cof_mlflow._util.devices import device_among, using_device
@@ -24,8 +25,8 @@ from cof_mlflow.classifiers.flavours.pytorch import _move_graph
 from cof_mlflow.classifiers.flavours.torch_module import _full_precision
 from cof_mlflow.classifiers.loaded_model import LoadedModel
 from cof_mlflow.classifiers.settings import ClassifierSettings
-from cof_mlflow.controls.transplant import MaskedImage
-from cof_mlflow.controls.trials import _small_recipient
+from cof_mlflow.experiments.pasting import MaskedImage
+from cof_mlflow.experiments.workbench import small_recipient
 from cof_mlflow.imaging import rle
 from cof_mlflow.imaging.region import Patch
 from cof_mlflow.imaging.resizing import Resizer
@@ -84,7 +85,7 @@ def test_an_edit_outside_the_models_crop_costs_no_call(data, tmp_path):
         return images.mean(axis=(1, 2)) / 9
 
     (tmp_path / "test.yaml").write_text("classifier: {resize: 24, crop: 8}")
-    run = explain(model, data, test=tmp_path / "test.yaml", **QUICK, batch_size=1)
+    run = untracked_run(model, data, test=tmp_path / "test.yaml", **QUICK, batch_size=1)
     assert len(run.results) == 72 and len(seen) == 12 + 8 + 8  # The trial calls, the originals, the centres.
     outside = run.results.query("label != 'centre'")
     assert (outside["edited_score"] == outside["original_score"]).all() and (outside["pixel_change"] > 0).any()
@@ -122,8 +123,9 @@ def test_the_engine_gives_the_originals_rows_and_is_converted_once(example, data
     pytest.importorskip("torch", minversion="2.9")
     uri = log_torch(example=example)
     test = {"segmenter": "grid:3", "edit": "noise", "device": "cpu"}
-    original, cold, warm = (explain(uri, data, **test, engine=engine) for engine in ("auto", "onnx", "onnx"))
-    assert [tags(run)["cof_engine"] for run in (original, warm)] == ["pytorch on cpu", "onnxruntime on cpu"]
+    original, cold = (untracked_run(uri, data, **test, engine=engine) for engine in ("auto", "onnx"))
+    warm = explain(uri, data, **test, engine="onnx")
+    assert [original.engine, tags(warm)["cof_engine"]] == ["pytorch on cpu", "onnxruntime on cpu"]
     assert capsys.readouterr().err.count("Converting") == 1
     for run in (cold, warm):
         pd.testing.assert_frame_equal(run.results, original.results, atol=1e-5)
@@ -134,8 +136,8 @@ def test_the_engine_gives_the_originals_rows_and_is_converted_once(example, data
 
 def test_a_model_that_does_not_convert_runs_as_it_is(data, capsys):
     pytest.importorskip("torch", minversion="2.9")
-    run = explain(log_torch(branches=True), data, **QUICK, engine="onnx", device="cpu")
-    assert (flips(run), tags(run)["cof_engine"]) == (planted_flips(), "pytorch on cpu")
+    run = untracked_run(log_torch(branches=True), data, **QUICK, engine="onnx", device="cpu")
+    assert (flips(run), run.engine) == (planted_flips(), "pytorch on cpu")
     assert "does not convert" in capsys.readouterr().err
 
 
@@ -144,7 +146,7 @@ def test_a_wrong_or_damaged_copy_is_never_used(data, monkeypatch, capsys):
     uri, call = log_torch(), OnnxEngine.__call__
     monkeypatch.setattr(OnnxEngine, "__call__", lambda engine, batch: call(engine, batch) * 1.001)
     for cause in ("gives other answers", "cannot load it"):
-        assert tags(explain(uri, data, **QUICK, engine="onnx", device="cpu"))["cof_engine"] == "pytorch on cpu"
+        assert untracked_run(uri, data, **QUICK, engine="onnx", device="cpu").engine == "pytorch on cpu"
         assert cause in capsys.readouterr().err
         clear_cache()
         monkeypatch.setattr("cof_mlflow._util.onnx_sessions._convert", lambda *_: b"damaged")
@@ -156,8 +158,10 @@ def test_the_original_settles_a_tie_that_the_engine_would_tip(monkeypatch):
     monkeypatch.setattr(OnnxEngine, "__call__", lambda engine, batch: call(engine, batch) + np.float32([0, 1e-5]))
     # A black corner gives two equal logits, of which the first, blue, wins.
     images = [scene("blue"), scene("red")]
-    run = explain(log_torch(), images, segmenter="grid:3", edit="fill:black", engine="onnx", device="cpu")
-    assert (flips(run), tags(run)["cof_engine"]) == ({("000001", "top left")}, "onnxruntime on cpu")
+    run = untracked_run(
+        log_torch(), images, segmenter="grid:3", edit="fill:black", engine="onnx", device="cpu", no_controls=True
+    )
+    assert (flips(run), run.engine) == ({("000001", "top left")}, "onnxruntime on cpu")
 
 
 def test_running_out_of_memory_halves_the_batch(data, capsys):
@@ -166,10 +170,10 @@ def test_running_out_of_memory_halves_the_batch(data, capsys):
             raise RuntimeError("CUDA out of memory. Tried to allocate 2.00 GiB")
         return images[:, 0, 0, 0] > 128
 
-    assert flips(explain(model, data, **QUICK)) == planted_flips()
+    assert flips(untracked_run(model, data, **QUICK)) == planted_flips()
     assert "The batch size is now 3" in capsys.readouterr().err
     with pytest.raises(CofError, match="ran out of memory on cpu with a batch of 1"):
-        explain(lambda images: model(images, 0), data, **QUICK)
+        untracked_run(lambda images: model(images, 0), data, **QUICK)
 
 
 @pytest.mark.parametrize(
@@ -208,7 +212,7 @@ def test_a_model_that_names_its_own_label_is_not_converted(data):
 
     with mlflow.start_run():
         logged = mlflow.pytorch.log_model(Thresholded(), name="m", pip_requirements=[], **torch_format("pickle"))
-    assert flips(explain(logged.model_uri, data, **QUICK, preprocess="unit", engine="onnx")) == planted_flips()
+    assert flips(untracked_run(logged.model_uri, data, **QUICK, preprocess="unit", engine="onnx")) == planted_flips()
 
 
 def test_a_model_that_sees_every_pixel_gets_transplants_in_full_detail():
@@ -221,8 +225,8 @@ def test_a_model_that_sees_every_pixel_gets_transplants_in_full_detail():
         return [Segment("mark", np.pad(np.ones((100, 100), bool), ((0, 600), (0, 1300))))]
 
     images = [photo(number % 2) + np.uint8(number // 2) * (photo(0) == photo(1)) for number in range(4)]
-    run = explain(lambda batch: batch[:, 0, :100, 0].std(1) > 100, images, segmenter=segmenter, no_samples=True)
-    pulled = run.results.query("role == 'transplant'")["pulled"]
+    run = untracked_run(lambda batch: batch[:, 0, :100, 0].std(1) > 100, images, segmenter=segmenter)
+    pulled = run.results.query("role == 'transplant' and label == 'mark'")["pulled"]
     assert len(pulled) and pulled.all()
 
 
@@ -251,5 +255,5 @@ def test_a_large_recipient_is_shrunk_only_if_the_model_sees_no_difference(recipe
     model = LoadedModel(lambda batch: np.zeros(len(batch), int), "function", input_forms=("pictures",))
     batcher = Batcher(Classifier(model, settings, [photo], []))
     large = MaskedImage(photo, {})
-    recipient, _ = _small_recipient(large, large.shrunk(32), ImageVariants(photo, "a", batcher), batcher)
+    recipient, _ = small_recipient(large, large.shrunk(32), ImageVariants(photo, "a", batcher), batcher)
     assert len(recipient.image) == (1200 if "crop" in recipe else 640)

@@ -15,8 +15,9 @@ from hypothesis import strategies as st
 from PIL import Image
 from scenes import SIDE, flips, scene
 from test_speed import log_torch, tags
+from untracked import untracked_run
 
-from cof_mlflow import explain, load_run
+from cof_mlflow import load_run
 from cof_mlflow.classifiers import loading
 from cof_mlflow.classifiers.classifier import Classifier
 from cof_mlflow.classifiers.engine import OnnxEngine
@@ -72,7 +73,7 @@ def test_a_second_run_imports_no_framework_and_gives_the_same_rows(data, store):
     pipeline = transformers.pipeline("image-classification", model=network, image_processor=PROCESSORS["convnext"]())
     with mlflow.start_run():
         uri = mlflow.transformers.log_model(pipeline, name="model", pip_requirements=[]).model_uri
-    first = explain(uri, data, **FAST)
+    first = untracked_run(uri, data, **FAST)
     code = f"""
 import sys, mlflow, cof_mlflow
 mlflow.set_tracking_uri({store!r})
@@ -104,8 +105,8 @@ def test_the_original_is_loaded_for_a_tie_other_settings_other_data_or_a_changed
 
     def run(edit, seed=0, **options):
         loads.clear()
-        done = explain(uri, [scene("blue", seed), scene("red", seed)], **FAST, edit=edit, **options)
-        return len(loads), tags(done)["cof_engine"].split()[0], flips(done)
+        done = untracked_run(uri, [scene("blue", seed), scene("red", seed)], **FAST, edit=edit, **options)
+        return len(loads), done.engine.split()[0], flips(done)
 
     red_corner = {("000001", "top left")}
     assert run("fill:blue") == (1, "onnxruntime", red_corner)
@@ -121,7 +122,7 @@ def test_the_original_is_loaded_for_a_tie_other_settings_other_data_or_a_changed
 def test_a_pickled_model_is_loaded_every_time_since_its_code_may_have_changed(loads):
     uri = log_torch()
     for _ in range(2):
-        assert tags(explain(uri, [scene("blue"), scene("red")], **FAST))["cof_engine"] == "onnxruntime on cpu"
+        assert untracked_run(uri, [scene("blue"), scene("red")], **FAST).engine == "onnxruntime on cpu"
     assert len(loads) == 2
 
 

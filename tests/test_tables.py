@@ -2,6 +2,7 @@ import json
 import math
 from collections import defaultdict
 
+import pandas as pd
 import pyarrow as pa
 import pytest
 from hypothesis import given
@@ -13,8 +14,8 @@ from cof_mlflow.analysis.cof import count_table, rank
 from cof_mlflow.analysis.metrics import run_metrics
 from cof_mlflow.analysis.run_tables import RunTables
 from cof_mlflow.analysis.selection import Selection
-from cof_mlflow.analysis.verdicts import judge_labels
 from cof_mlflow.core import schema
+from cof_mlflow.verdicts.verdict import Verdicts
 
 CLASSES = ["a", "b", "c"]
 
@@ -143,7 +144,7 @@ def test_the_shortcut_rate_passes_over_expected_and_unrecognised_labels():
     run = frames([*PAPER, (1, 1, [attempt("unrecognised", 0)])])
 
     def metrics(expect):
-        return run_metrics(run, expect, judge_labels(run, expect))
+        return run_metrics(run, expect, Verdicts.of(schema.typed(pd.DataFrame(), schema.VERDICTS), {}))
 
     assert metrics({"*": ["zebra"]})["cof_shortcut_rate"] == 2 / 5
     assert metrics({"a": ["zebra", "watermark"]})["cof_shortcut_rate"] == 2 / 5
@@ -152,7 +153,7 @@ def test_the_shortcut_rate_passes_over_expected_and_unrecognised_labels():
 
 
 def test_the_table_command_in_each_format(model, data, cof):
-    explain(model, data, **PLANTED)
+    explain(model, data, **PLANTED, no_controls=True, no_samples=True)
     flags = ("table", model, "--by", "class", "--label", "top left", "--format")
     blue, red = json.loads(cof(*flags, "json")[1])
     assert (blue["class"], blue["count"], blue["share"], blue["when_present"]) == ("blue", 0, None, 0)

@@ -5,8 +5,7 @@ import pytest
 import tensorflow as tf
 from mlflow.models import infer_signature
 from scenes import PLANTED, SIDE, corner_weights, flips, planted_flips
-
-from cof_mlflow import explain
+from untracked import untracked_run
 
 WEIGHTS = corner_weights().reshape(-1, 1)
 
@@ -40,6 +39,8 @@ def test_keras_and_tensorflow(flavour, build, options, data):
         logged = getattr(mlflow, flavour).log_model(
             build(), name="model", signature=signature, pip_requirements=["keras"], **options
         )
-    explanation = explain(logged.model_uri, data, **PLANTED, preprocess="unit", classes="folders")
+    explanation = untracked_run(
+        logged.model_uri, data, **PLANTED, no_controls=True, preprocess="unit", classes="folders"
+    )
     assert flips(explanation) == planted_flips()
     assert explanation.images["original_score"].tolist() == pytest.approx([1 / (1 + np.exp(-3.2))] * 8, abs=1e-4)

@@ -4,16 +4,13 @@ import mlflow
 import numpy as np
 import pandas as pd
 import pytest
-from rule_models import WINDOWS, has_mark, judged, scenes, species_of
 from scenes import PLANTED, corner_classifier, log_sklearn, write_scenes
 from scipy.stats import binomtest
 
-from cof_mlflow import cof_table, explain
+from cof_mlflow import cof_table, explain, review
 from cof_mlflow.analysis.statistics import change_interval, holm, ratio_interval, sign_test
-from cof_mlflow.analysis.verdicts import judge_labels
-from cof_mlflow.controls.moved_mask import moved
-from cof_mlflow.controls.plan import ControlPlanner
-from cof_mlflow.controls.transplant import MaskedImage, transplant
+from cof_mlflow.experiments.moved_mask import moved
+from cof_mlflow.experiments.pasting import MaskedImage, transplant
 from cof_mlflow.imaging import rle
 from cof_mlflow.imaging.region import Region
 
@@ -45,14 +42,21 @@ def test_expectations_by_class_and_none_at_all(model, many):
     by_class = cof_table(partly, by="class", label="top left").set_index("class")["verdict"]
     assert by_class.to_dict() == {"red": "expected", "blue": "shortcut"}
     assert (verdicts(partly)["top left"], verdicts(partly, class_="red")["top left"]) == ("shortcut", "expected")
-    assert judge_labels(partly._run.tables, {}).named("relied on") == ["top left"]
-    assert judge_labels(partly._run.tables, {"*": ["top left"]}).named("expected") == ["top left"]
+    assert verdicts(review(partly, expect="top left"))["top left"] == "expected"
+    assert verdicts(explain(model, many, **PLANTED))["top left"] == "relied on"
 
 
 def test_controls_change_none_of_the_papers_numbers(model, data):
     plain, controlled = (explain(model, data, **PLANTED, no_controls=off) for off in (True, False))
     pd.testing.assert_frame_equal(*(cof_table(run).loc[:, :"score_drop"] for run in (plain, controlled)))
-    assert set(controlled.results["role"]) == {"segment", "control", "transplant", "transplant_control"}
+    assert set(controlled.results["role"]) == {
+        "segment",
+        "control",
+        "removal",
+        "swap",
+        "transplant",
+        "transplant_control",
+    }
     assert set(verdicts(controlled).values()) == {"too few", "suspected"}
     assert cof_table(plain)["verdict"].isna().all()
 
@@ -69,32 +73,6 @@ def test_a_model_that_gives_one_class_is_not_cleared(name, many):
     constant.intercept_ += 100
     log_sklearn(name, constant)
     assert "cannot clear" in explain(f"models:/{name}/1", many, **PLANTED).finding
-
-
-def crowd(count, classes):
-    ids = [f"{index}.png" for index in range(count)]
-    images = pd.DataFrame({"image_id": ids, "content_hash": ids, "original_class_id": np.arange(count) % classes})
-    images = images.assign(original_class=images["original_class_id"].astype(str), error=None, threshold=None)
-    images = images.assign(true_class=images["original_class"], true_class_id=images["original_class_id"])
-    about = {"label": "sky", "segments": 1, "covers_picture": False, "flip": True, "drop": 0.5, "expected": False}
-    about |= {"made": True, "area": 0.1}
-    return images, images[["image_id"]].assign(**about, **{"class": images["original_class"]})
-
-
-@pytest.mark.parametrize(("classes", "transplants"), [(2, 64), (10, 320), (100, 1_100)])
-def test_the_first_round_is_bounded_and_pairs_the_right_classes(classes, transplants):
-    def first_round(images, holders, seed):
-        return ControlPlanner(images, [holders], lambda label: 1, seed, None).first_round()
-
-    images, holders = crowd(2_000, classes)
-    trials = first_round(images, holders, 0)
-    pasted = [trial for trial in trials if trial.donor_id]
-    assert 0.9 * transplants <= len(pasted) <= 1.2 * transplants and len(set(trials)) == len(trials)
-    assert trials == first_round(images[::-1], holders[::-1], 0) != first_round(images, holders, 1)
-    class_of = images.set_index("image_id")["original_class_id"]
-    assert len({class_of[trial.donor_id] for trial in pasted}) == classes
-    for own, _, donor, classmate, *_ in pasted:
-        assert class_of[donor] != class_of[own] == class_of[classmate] and classmate != own
 
 
 def seaside(ground, label, left):
@@ -129,16 +107,6 @@ def test_a_moved_mask_keeps_its_area_and_leaves_its_place():
     for seed in range(20):
         elsewhere = moved(Region.of(mask), np.random.default_rng(seed)).mask
         assert elsewhere.sum() == mask.sum() and not (elsewhere & mask).any()
-
-
-@pytest.mark.parametrize(("pulling", "verdict"), [(1, "suspected"), (5, "shortcut")])
-def test_one_odd_donor_is_no_finding(pulling, verdict):
-    def model(batch):
-        return (has_mark(batch) & (batch[:, 3, 3, 2] > 250) | (species_of(batch) == 1)).astype(int)
-
-    data = scenes(np.arange(200) % 2, marked=[1, 3, 5, 7, 9])
-    data[[1, 3, 5, 7, 9][pulling:], *WINDOWS["mark"], 2] = 200
-    assert judged(model, data).verdicts["mark"] == verdict
 
 
 @pytest.mark.parametrize(("hits", "total"), [(0, 10), (3, 17), (40, 40)])

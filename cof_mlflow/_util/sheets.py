@@ -14,6 +14,7 @@ from cof_mlflow._util.files import IMAGE_SUFFIXES
 
 # The header is looked for in this many rows, because a title or Excel's `sep=` line may come before it.
 _MAX_HEADER_ROW = 20
+_FORMULA = r"'*(?:[\t\r]|\s*[=+\-@])"
 
 
 class Sheet(NamedTuple):
@@ -97,9 +98,18 @@ def as_csv(table: pd.DataFrame) -> str:
     """
 
     def escape_formula(cell: Any) -> Any:
-        return f"'{cell}" if isinstance(cell, str) and re.match(r"'*([\t\r]|\s*[=+\-@])", cell) else cell
+        return f"'{cell}" if isinstance(cell, str) and re.match(_FORMULA, cell) else cell
 
     texts = {
         name: column.map(escape_formula) for name, column in table.items() if not pd.api.types.is_numeric_dtype(column)
     }
     return table.assign(**texts).to_csv(index=False, lineterminator="\n")
+
+
+def read_own_csv(file: Path, text_columns: list[str]) -> pd.DataFrame:
+    """Reads back what `as_csv` wrote."""
+    types = dict.fromkeys(text_columns, str)
+    table = pd.read_csv(file, dtype=types, encoding="utf-8-sig", keep_default_na=False, na_values=[""])
+    for name in table.columns.intersection(text_columns):
+        table[name] = table[name].str.replace(f"^'(?={_FORMULA})", "", regex=True)
+    return table

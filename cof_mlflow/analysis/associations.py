@@ -10,11 +10,11 @@ from scipy import special, stats
 
 from cof_mlflow.analysis.selection import distinct_images, look_values
 from cof_mlflow.analysis.statistics import auc_interval
-from cof_mlflow.analysis.verdicts import ALPHA
 from cof_mlflow.config.shortcut_test import ShortcutTest, concepts_by_label, cue_kinds
 from cof_mlflow.core.segment import UNRECOGNISED, CueKind
 from cof_mlflow.imaging import rle
 from cof_mlflow.looks import LOOKS
+from cof_mlflow.verdicts.rule import ALPHA
 
 FILE_PREFIX = "file-"
 _COLUMNS = [

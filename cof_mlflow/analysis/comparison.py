@@ -9,7 +9,8 @@ import pandas as pd
 from cof_mlflow.analysis.run_tables import RunTables
 from cof_mlflow.analysis.selection import counted_edits, explained_images
 from cof_mlflow.analysis.statistics import change_interval, holm, sign_test
-from cof_mlflow.analysis.verdicts import ALPHA, CONCERNS, FINDINGS, Verdict
+from cof_mlflow.verdicts.rule import ALPHA
+from cof_mlflow.verdicts.verdict import CONCERNS, FINDINGS, Verdict
 
 # A model has collapsed if one class gets the first share of its predictions, and no class truly exceeds the second.
 _MIN_COLLAPSED_SHARE, _MAX_MIXED_SHARE = 0.95, 0.8

@@ -7,9 +7,9 @@ import pandas as pd
 from cof_mlflow.analysis.multilabel import class_names, images_for_class, is_multilabel
 from cof_mlflow.analysis.run_tables import Piece, RunTables
 from cof_mlflow.analysis.selection import explained_images, look_values, single_edits
-from cof_mlflow.analysis.verdicts import CONCERNS, Verdicts
 from cof_mlflow.core.segment import REMAINDERS
 from cof_mlflow.looks import LOOKS
+from cof_mlflow.verdicts.verdict import CONCERNS, Verdicts
 
 _COLUMNS = [
     *("label", "kind", "verdict", "class", "direction", "images", "of_images", "images_in_class"),

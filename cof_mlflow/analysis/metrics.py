@@ -4,11 +4,11 @@ import pandas as pd
 
 from cof_mlflow._util.hashing import slug
 from cof_mlflow.analysis.cof import by_label
-from cof_mlflow.analysis.evidence import EVERY_CLASS, Expect, expected_mask
 from cof_mlflow.analysis.run_tables import RunTables
 from cof_mlflow.analysis.selection import explained_images, single_edits
-from cof_mlflow.analysis.verdicts import Verdict, Verdicts
+from cof_mlflow.config.shortcut_test import EVERY_CLASS, Expect, expected_mask
 from cof_mlflow.core.segment import UNRECOGNISED
+from cof_mlflow.verdicts.verdict import Verdict, Verdicts
 
 MAX_LABEL_METRICS = 200
 

@@ -1,20 +1,16 @@
 """Reads the run of a multi-label model as one run of a yes-or-no model for each class.
 
-All other analysis then stays as it is. In the view of `cat`, an image's class is `cat` or its absence, and a
+In the view of `cat`, an image's class is `cat` or its absence, and a
 counterfactual is that score crossing the threshold in either direction.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
-from scipy.special import logit
-
-from cof_mlflow.core.schema import Role
 
 _ABSENT = "¬"  # Marks the absence of a class. It is never stored or shown.
-_LEAST_PROBABILITY = 1e-12
 
 
 def is_multilabel(images: pd.DataFrame) -> bool:
@@ -37,11 +33,6 @@ def opposite(name: str) -> str:
 def without_side(names: pd.Series) -> pd.Series:
     """The classes themselves, where `names` may hold their absences."""
     return names.map(lambda name: opposite(name) if is_absence(name) else name)
-
-
-def on_both_sides(expect: Mapping[str, list[str]]) -> dict[str, list[str]]:
-    """What a class may rely on, its absence may too."""
-    return {side: labels for name, labels in expect.items() for side in (name, opposite(name))}
 
 
 def images_for_class(images: pd.DataFrame, name: str) -> pd.DataFrame:
@@ -87,23 +78,16 @@ class ClassViews:
         return ((name, *self.view(name)) for name in self.names)
 
     def view(self, name: str) -> tuple[pd.DataFrame, pd.DataFrame]:
-        """The results and the images. A transplant keeps its control only if the pair says something of this class."""
+        """The results and the images."""
         images, results = images_for_class(self._images, name), self._results
         own = images.set_index("image_id").reindex(results["image_id"]).set_axis(results.index)
-        had_it, donor, source = (
-            results[column].map(images.set_index("image_id")["original_class_id"]).astype("Int64") == 1
-            for column in ("image_id", "donor_id", "source_id")
-        )
+        had_it = own["original_class_id"].astype("Int64") == 1
         score = pd.Series(self._scores[:, self._names.index(name)], results.index)
         has_it = (score >= self._threshold).astype("boolean").mask(score.isna())
-        margin = logit(score.clip(_LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY)) - logit(self._threshold)
         results = results.assign(
             **own[["original_class", "original_class_id", "original_score", "true_class", "true_class_id"]],
             **_class_columns("edited_class", has_it, name),
             edited_score=score.where(had_it.astype(bool), 1 - score),
             counterfactual=has_it != had_it,
-            pulled=has_it == donor,
-            donor_margin=margin.where(donor.fillna(True).astype(bool), -margin).mask(donor.isna()),
         )
-        is_fair = ((donor != had_it) & (source == had_it)).fillna(False).astype(bool)
-        return results[(results["role"] != Role.TRANSPLANT_CONTROL) | is_fair], images
+        return results, images

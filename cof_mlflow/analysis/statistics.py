@@ -8,7 +8,6 @@ from scipy import sparse, special
 _Z_95 = 1.959964
 _SIGN_FLIPS, _FLIPS_PER_BATCH = 5_000, 100
 
-_STAKES = (0.3, 0.6, 0.9, 0.98)
 Floats = NDArray[np.float64]
 
 
@@ -67,12 +66,6 @@ def clustered_error(values: pd.Series, clusters: pd.Series) -> tuple[float, int]
     return float(np.sqrt((residuals**2).sum() * count / max(1, count - 1)) / len(values)), count - 1
 
 
-def mean_half_widths(values: pd.Series) -> pd.Series:
-    """For each value of the index, half the width of Student's 95% interval for the mean. One value gives NaN."""
-    grouped = values.groupby(level=0)
-    return grouped.sem() * special.stdtrit(grouped.size() - 1, 0.975)
-
-
 def t_test(mean: float, error: float, freedom: int) -> float:
     """The one-sided p-value of a positive mean."""
     if freedom < 1 or mean <= 0:
@@ -107,43 +100,3 @@ def worsening_test(changes: pd.DataFrame) -> pd.Series:
     as_extreme = (worst >= matrix.sum(axis=1)[:, None] - 1e-9).sum(axis=1)
     p_values[measures] = (as_extreme + 1) / (_SIGN_FLIPS + 1)
     return p_values
-
-
-def log_e_values(gains: pd.Series) -> pd.Series:
-    """For each value of the index, the logarithm of an e-value against "the mean gain is 0 or less".
-
-    Gains run from -1 to 1. A gambler stakes a fixed share of their wealth on each, and the e-value is the final wealth,
-    averaged over a few stakes. By Ville's inequality, a fair game ever reaches 1 / alpha with probability at most
-    alpha. So the error rate holds however the trials were stopped or continued on the strength of earlier ones.
-    """
-    growth = pd.DataFrame(np.log1p(np.outer(gains, _STAKES)), gains.index).groupby(level=0).sum()
-    return pd.Series(np.logaddexp.reduce(growth.to_numpy(float), axis=1) - np.log(len(_STAKES)), growth.index)
-
-
-def donor_test(gains: pd.Series, experiment: pd.Series, donor: pd.Series) -> pd.Series:
-    """Each experiment's one-sided p-value of a positive mean gain, where a donor's trials are not independent."""
-    by_experiment = gains.groupby(experiment)
-    residuals = (gains - by_experiment.transform("mean")).groupby([experiment, donor]).sum()
-    squares = (residuals**2).groupby(level=0)
-    mean, donors = by_experiment.mean(), squares.size()
-    error = np.sqrt(squares.sum() * donors / (donors - 1).clip(lower=1)) / by_experiment.size()
-    p_values = special.stdtr((donors - 1).clip(lower=1), -mean / error.clip(lower=1e-12))
-    return pd.Series(p_values, mean.index).where((donors > 1) & (mean > 0), 1.0)
-
-
-def difference_bounds(wins: ArrayLike, losses: ArrayLike, pairs: ArrayLike, tail: float) -> tuple[Floats, Floats]:
-    """Bounds on the share of wins minus the share of losses, each wrong with probability `tail`.
-
-    They are recovered from the exact bounds of the two shares (Zou and Donner's MOVER method).
-    """
-    wins, losses, pairs = (np.asarray(values, float) for values in (wins, losses, pairs))
-    (wins_low, wins_high), (losses_low, losses_high) = (
-        ratio_interval(share * pairs, pairs, tail) for share in (wins, losses)
-    )
-    opposed = np.sqrt(wins * losses / np.maximum((1 - wins) * (1 - losses), 1e-12))  # No pair is both.
-
-    def combined(one: Floats, other: Floats) -> Floats:
-        return np.sqrt(one**2 + other**2 + 2 * opposed * one * other)
-
-    low = wins - losses - combined(wins - wins_low, losses_high - losses)
-    return low.clip(-1), (wins - losses + combined(wins_high - wins, losses - losses_low)).clip(None, 1)

@@ -12,7 +12,7 @@ from cof_mlflow.analysis.selection import distinct_images, explained_images, sin
 from cof_mlflow.config.shortcut_test import ShortcutTest, concepts_by_label, searches_further
 from cof_mlflow.core.prediction import MODEL_FAILED
 from cof_mlflow.core.schema import Role
-from cof_mlflow.core.segment import UNRECOGNISED
+from cof_mlflow.core.segment import CONTEXT, UNRECOGNISED
 
 _MIN_PIXEL_CHANGE = 0.01  # This is a mean change of 2.5 grey levels, about that of saving a JPEG again.
 _MIN_IMAGES, _NEAR_CHANCE = 5, 0.2
@@ -128,7 +128,7 @@ def _absent_labels(rows: pd.DataFrame, test: ShortcutTest) -> Iterator[str]:
         merged = [name for name, members in test.labels.merge.items() if label in members]
         if not {label, *merged} & set(found):
             yield f"The label '{label}' in `keep` never occurs."
-    named = {label: "expected label" for labels in test.expect.values() for label in labels}
+    named = {label: "expected label" for labels in test.expect.values() for label in labels if label != CONTEXT}
     named |= {
         label: "`edits_by_label` label"
         for label, edits in test.edits_by_label.items()

@@ -11,7 +11,6 @@ from cof_mlflow._util.errors import CofError, format_names
 from cof_mlflow._util.files import disk_errors
 from cof_mlflow._util.log import logger
 from cof_mlflow._util.settings import as_list
-from cof_mlflow.analysis.verdicts import Verdict
 from cof_mlflow.api.declaring import takes_options
 from cof_mlflow.api.explanation import Explanation, open_run
 from cof_mlflow.api.options import AugmentOptions, BalancingOptions
@@ -33,6 +32,7 @@ from cof_mlflow.report.balance_sheet import save_balance_sheet
 from cof_mlflow.tracking.concepts import with_stored_concepts
 from cof_mlflow.tracking.data import open_data
 from cof_mlflow.tracking.stored_run import StoredRun
+from cof_mlflow.verdicts.verdict import Verdict
 
 _PRETRAINED_SEGMENTERS = ("prompt", "panoptic", "discover")
 

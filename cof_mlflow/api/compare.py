@@ -23,7 +23,6 @@ from cof_mlflow.analysis.comparison import (
 )
 from cof_mlflow.analysis.metrics import MAX_LABEL_METRICS
 from cof_mlflow.analysis.selection import explained_images
-from cof_mlflow.analysis.verdicts import Verdict, label_verdicts
 from cof_mlflow.api.declaring import takes_options
 from cof_mlflow.api.explanation import Explanation, open_model_run
 from cof_mlflow.api.options import CompareOptions
@@ -40,6 +39,7 @@ from cof_mlflow.tracking.links import REPORT, page_of, version_page, web_address
 from cof_mlflow.tracking.registry import is_registered, link_comparison
 from cof_mlflow.tracking.runs import tracked_run
 from cof_mlflow.tracking.stored_run import StoredRun
+from cof_mlflow.verdicts.verdict import Verdict, cue_verdicts
 
 _ACCURACY_COLUMNS = {
     "baseline": "baseline_accuracy",
@@ -156,7 +156,7 @@ def _compare_pair(base: StoredRun, run: StoredRun) -> tuple[pd.DataFrame, pd.Dat
         )
     table = changes(pairs).rename(columns={"fell": "fixed", "rose": "broken"})
     for side, side_run in (("baseline", base), ("candidate", run)):
-        table[f"{side}_verdict"] = table["label"].map(label_verdicts(side_run.results, side_run.verdicts))
+        table[f"{side}_verdict"] = table["label"].map(cue_verdicts(side_run.results, side_run.verdicts))
     answers = paired_answers(base.tables, run.tables)
     if len(answers) < (scored := max(side.images["correct"].count() for side in (base, run))):
         logger.warning(f"Accuracy is compared on {len(answers)} of {scored} images. Check both models' class names.")

@@ -23,7 +23,7 @@ from cof_mlflow.classifiers.loading import MODEL_ENVIRONMENTS, ClassifierSpec
 from cof_mlflow.config.overrides import pin_models, resolve_test
 from cof_mlflow.config.shortcut_test import ShortcutTest, discover_of
 from cof_mlflow.datasets import DataLike
-from cof_mlflow.datasets.dataset import Dataset
+from cof_mlflow.datasets.dataset import Dataset, DatasetImage
 from cof_mlflow.execution.compute import compute_results
 from cof_mlflow.execution.preflight import class_warnings, example_images, target_class
 from cof_mlflow.execution.resume import SavedWork, job_key
@@ -96,7 +96,7 @@ def run_test(
     _check_model(model, options)
     test, dataset, pipeline = prepare(data, options, test)
     examples = example_images(dataset)
-    model_ref = _reference(model, options["endpoint"])
+    model_ref = model_reference(model, options["endpoint"])
 
     files, timer = tempfile.TemporaryDirectory(prefix="cof-"), StageTimer()
     with ExitStack() as stack:
@@ -106,20 +106,7 @@ def run_test(
             hash_on_workers(cluster, dataset, examples)
         with timer("load"):
             scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="cof-model-")))
-            source, model_digest = _fetch(model, model_ref, options["endpoint"], scratch)
-            spec = ClassifierSpec(
-                model=source,
-                uri=model_ref.uri,
-                digest=model_digest,
-                settings=test.classifier,
-                examples=examples,
-                data_classes=dataset.classes,
-                images=len(dataset.items),
-                batch_size=options["batch_size"],
-                engine=options["engine"],
-                environment=options["model_env"],
-                endpoint=options["endpoint"],
-            )
+            spec = classifier_spec(model, model_ref, test, dataset, examples, options, scratch)
             for warning in spec.version_warnings:  # They come first, since they may explain a failure to load.
                 logger.warning(warning)
             classifier = spec.load()
@@ -169,10 +156,36 @@ def _check_model(model: ModelLike | None, options: ExplainOptions) -> None:
         raise CofError("A function runs in this process, so it takes neither `endpoint` nor `model_env`.")
 
 
-def _reference(model: ModelLike | None, endpoint: str | None) -> ModelRef:
+def model_reference(model: ModelLike | None, endpoint: str | None) -> ModelRef:
     if model is None:
         return served_model(str(endpoint))
     return function_model(model) if callable(model) else resolve_model(str(model))
+
+
+def classifier_spec(
+    model: ModelLike | None,
+    reference: ModelRef,
+    test: ShortcutTest,
+    dataset: Dataset,
+    examples: list[DatasetImage],
+    options: ExplainOptions,
+    scratch: Path,
+) -> ClassifierSpec:
+    """How to load the model. Its files are downloaded to `scratch`, which must outlive the result."""
+    source, model_digest = _fetch(model, reference, options["endpoint"], scratch)
+    return ClassifierSpec(
+        model=source,
+        uri=reference.uri,
+        digest=model_digest,
+        settings=test.classifier,
+        examples=examples,
+        data_classes=dataset.classes,
+        images=len(dataset.items),
+        batch_size=options["batch_size"],
+        engine=options["engine"],
+        environment=options["model_env"],
+        endpoint=options["endpoint"],
+    )
 
 
 def _fetch(

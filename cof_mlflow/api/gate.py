@@ -12,10 +12,11 @@ from cof_mlflow._util.log import logger
 from cof_mlflow._util.settings import as_list
 from cof_mlflow.analysis import checks
 from cof_mlflow.analysis.checks import Check, Inconclusive, inconclusive
-from cof_mlflow.analysis.verdicts import FINDINGS
 from cof_mlflow.api.declaring import takes_options
 from cof_mlflow.api.explanation import Explanation, open_model_run, open_own_run
 from cof_mlflow.api.options import GateOptions
+from cof_mlflow.gating.baseline import check_baseline
+from cof_mlflow.gating.shortcuts import check_shortcuts
 from cof_mlflow.report.formats import printable
 from cof_mlflow.report.rendering import render
 from cof_mlflow.report.scope import describe_scope
@@ -24,6 +25,7 @@ from cof_mlflow.tracking.history import GateRecord, Outcome, VersionHistory, now
 from cof_mlflow.tracking.history_checks import OTHER_TESTS, check_history
 from cof_mlflow.tracking.registry import is_registered, read_history, record_gate, version_of
 from cof_mlflow.tracking.stored_run import StoredRun, UnfinishedRun
+from cof_mlflow.verdicts.verdict import FINDINGS
 
 
 @dataclass(frozen=True)
@@ -108,7 +110,7 @@ def gate(candidate: str | Explanation, **options: Unpack[GateOptions]) -> GateRe
 
     found = list(_check_run(run, "The run", run.test.expect))
     if no_shortcuts:
-        found += checks.check_shortcuts(run.verdicts, run.summary.out_of_budget, run.run_id)
+        found += check_shortcuts(run.verdicts, run.summary.out_of_budget, run.run_id)
     found += checks.check_limits(run.tables, limits)
     found += checks.check_classes(run.tables) if baseline is None else _against(baseline, run, name)
     history = read_history(run.params, run) if is_registered(run.params) else None
@@ -136,7 +138,8 @@ def _against(baseline: str | Explanation, run: StoredRun, name: str | None) -> l
     found = [*_check_run(base, "The baseline", run.test.expect), *checks.check_classes(run.tables, base.tables)]
     if base.test.controls != run.test.controls:
         found.append(inconclusive("baseline", "Only one of the runs has controls. Run both with the same `controls`."))
-    return [*found, *checks.check_baseline(base.tables, run.tables, run.test.expect)]
+    trials = [one.trials.join(one.questions, on="question") for one in (base, run)]
+    return [*found, *check_baseline(base.tables, run.tables, trials, run.test.expect)]
 
 
 def _recorded(

@@ -5,9 +5,9 @@ from typing import Any
 
 import pandas as pd
 
-from cof_mlflow.analysis.verdicts import Verdict
 from cof_mlflow.tracking.history import HistoryEntry, VersionHistory
 from cof_mlflow.tracking.models import all_versions
+from cof_mlflow.verdicts.verdict import Verdict
 
 _COLUMNS = [
     *("version", "aliases", "test", "run_id", "started", "data", "data_digest", "images", "current"),

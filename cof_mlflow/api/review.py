@@ -13,14 +13,20 @@ from cof_mlflow._util.log import logger
 from cof_mlflow._util.settings import as_list
 from cof_mlflow.analysis.associations import association_table
 from cof_mlflow.analysis.multilabel import class_names
-from cof_mlflow.analysis.verdicts import CONCERNS, Verdicts
 from cof_mlflow.api.declaring import takes_options
 from cof_mlflow.api.explanation import Explanation, open_own_run, open_run
 from cof_mlflow.api.options import ReviewOptions
 from cof_mlflow.config.revising import revised_test
-from cof_mlflow.config.shortcut_test import EVERY_CLASS, ShortcutTest, concepts_by_label, identity, read_stored_test
+from cof_mlflow.config.shortcut_test import (
+    EVERY_CLASS,
+    ShortcutTest,
+    concepts_by_label,
+    expected_labels,
+    identity,
+    read_stored_test,
+)
 from cof_mlflow.core.schema import read_table
-from cof_mlflow.core.segment import LOOK_PREFIX, REMAINDERS
+from cof_mlflow.core.segment import CONTEXT, LOOK_PREFIX, REMAINDERS
 from cof_mlflow.execution.compute import judge_results
 from cof_mlflow.execution.survey import Survey
 from cof_mlflow.report.run_page import RunIdentity, TestRecord
@@ -29,6 +35,7 @@ from cof_mlflow.tracking.registry import attach_review
 from cof_mlflow.tracking.review_files import copy_files, samples_from_thumbnails
 from cof_mlflow.tracking.runs import RunWriter, tracked_run
 from cof_mlflow.tracking.stored_run import StoredRun
+from cof_mlflow.verdicts.verdict import CONCERNS, Verdicts
 
 
 class _StoredData(NamedTuple):
@@ -56,7 +63,7 @@ def review(run: str | Explanation, **options: Unpack[ReviewOptions]) -> Explanat
     stored = open_own_run(run, options["name"]) if stored.has_model else stored
     if stored.is_deleted():
         raise CofError(f"The run {stored.run_id} is deleted. Restore it first.")
-    labels = {*stored.segments["label"], *stored.test.looks, *concepts_by_label(stored.test)}
+    labels = {*stored.segments["label"], *stored.test.looks, *concepts_by_label(stored.test), CONTEXT}
     names = _new_names(options["rename"], labels, stored.test)
     expect = _expected(options["expect"], labels, names, stored)
     if not (names or expect or options["out"]):
@@ -120,15 +127,13 @@ def _log_review(
 ) -> StoredRun:
     files, old = tempfile.TemporaryDirectory(prefix="cof-"), stored.summary
     folder = Path(files.name)
-    accepted = {label for labels in expect.values() for label in labels}
-    concerns = stored.verdicts.named(*CONCERNS) if stored.has_model else []
-    copy_files(stored, names, folder, accepts_finding=any(names.get(label, label) in accepted for label in concerns))
+    copy_files(stored, names, folder)
     data = _StoredData(old.data_name, old.data_location, stored.params["cof_data_digest"])
     suggested = {one.label: one.suggested_name for one in old.concepts if one.suggested_name and one.label not in names}
     if stored.has_model:
         results = judge_results(test, data, folder, old.recipe, test.sets.target)
         results = replace(results, warnings=old.warnings, out_of_budget=old.out_of_budget, suggested_names=suggested)
-        _check_nothing_is_hidden(stored.verdicts, results.verdicts, names, accepted)
+        _check_nothing_is_hidden(stored.verdicts, results.verdicts, names, expected_labels(expect))
 
     title = f"{stored.info.run_name.removesuffix(' (reviewed)')} (reviewed)"
     with tracked_run(title, None, stored.info.experiment_id) as run:
@@ -143,10 +148,10 @@ def _log_review(
 
 
 def _check_nothing_is_hidden(before: Verdicts, after: Verdicts, names: dict[str, str], accepted: set[str]) -> None:
-    """Joining a cue with harmless ones can thin its evidence out, and only --expect may make a finding go away."""
+    """A cue that is joined with an expected one becomes expected too, and only --expect may accept a finding."""
     for label in before.named(*CONCERNS):
         name = names.get(label, label)
-        if name in names.values() and name not in {*after.named(*CONCERNS), *accepted}:
+        if name in names.values() and name not in accepted and name in set(after.labels.query("expected")["label"]):
             raise CofError(
                 f"Joining '{label}' with other cues as '{name}' would hide its finding. Name it apart, or accept it "
                 "with --expect."

@@ -11,13 +11,13 @@ from cof_mlflow.analysis.associations import association_table
 from cof_mlflow.analysis.cof import count_table, counted_names, rank
 from cof_mlflow.analysis.selection import Selection
 from cof_mlflow.analysis.sets import set_table
-from cof_mlflow.analysis.verdicts import Verdict, with_verdicts
 from cof_mlflow.api.declaring import takes_options
 from cof_mlflow.api.explanation import Explanation, open_run
 from cof_mlflow.api.options import TableOptions
 from cof_mlflow.config.shortcut_test import searches_further
 from cof_mlflow.imaging.region import POSITIONS
 from cof_mlflow.tracking.stored_run import StoredRun
+from cof_mlflow.verdicts.verdict import Verdict, with_verdicts
 
 
 @takes_options

@@ -14,8 +14,8 @@ from cof_mlflow.balancing.looks import ORDER, LookCue
 from cof_mlflow.balancing.regions import Placement, RegionCue, Treatment
 from cof_mlflow.balancing.sources import TrainingImage, by_class
 from cof_mlflow.balancing.subjects import SubjectGuard
-from cof_mlflow.controls.transplant import MaskedImage, transplant
 from cof_mlflow.core.segment import segment_of
+from cof_mlflow.experiments.pasting import MaskedImage, transplant
 from cof_mlflow.imaging.region import RGBImage
 from cof_mlflow.looks import LOOKS
 from cof_mlflow.pipeline.editor import Editor

@@ -9,8 +9,8 @@ import numpy as np
 from cof_mlflow._util.errors import CofError, suggest_name
 from cof_mlflow._util.hashing import array_digest
 from cof_mlflow._util.log import logger
-from cof_mlflow.controls.transplant import MaskedImage
 from cof_mlflow.datasets.dataset import Dataset, DatasetImage
+from cof_mlflow.experiments.pasting import MaskedImage
 from cof_mlflow.imaging import rle
 from cof_mlflow.imaging.region import Mask, RGBImage
 from cof_mlflow.looks import LOOKS, measure_looks

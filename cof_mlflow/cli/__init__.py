@@ -1,7 +1,5 @@
 """The `cof` command: parses the arguments, calls the API and prints the result."""
 
-import atexit
-import gc
 import io
 import os
 import sys
@@ -12,9 +10,10 @@ from typing import Any, TextIO, cast
 
 from cof_mlflow._util.errors import CofError, describe
 from cof_mlflow._util.redaction import redact
-from cof_mlflow._util.signals import INTERRUPTED, stop_on_signals
+from cof_mlflow._util.signals import INTERRUPTED
 from cof_mlflow.cli.mlproject import from_project
 from cof_mlflow.cli.parser import parse
+from cof_mlflow.cli.process import configure_process
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -27,7 +26,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             return 0
         _quieten_libraries()
         if argv is None:
-            _configure_process()
+            configure_process(grace_seconds=8)
         from cof_mlflow.cli.commands import RUNNERS  # It imports MLflow, which --help should not wait for.
 
         if isinstance(sys.stdout, io.TextIOWrapper):
@@ -77,15 +76,6 @@ class _PipeProof:
             yield
         except BrokenPipeError:
             os.dup2(os.open(os.devnull, os.O_WRONLY), self._stream.fileno())
-
-
-def _configure_process() -> None:
-    """Change process-wide settings. This is only done when `cof` is the program, and not called from Python."""
-    stop_on_signals(grace_seconds=8)
-    # Frameworks create a million objects on import, which the garbage collector would scan repeatedly and again at
-    # exit.
-    gc.set_threshold(50_000)
-    atexit.register(gc.freeze)
 
 
 def _quieten_libraries() -> None:

@@ -129,7 +129,7 @@ def table(out: TextIO, format: str = "text", **options: Any) -> None:
         print((as_text if format == "text" else as_markdown)(cells), file=out)
     else:
         cells = frequency_table(rows, options.get("frequency", "when_present"))
-        key = table_key(cells, run.test)
+        key = table_key(cells, run.test, open_run(run).verdicts)
         if format == "text":
             print(as_text(cells), key_as_text(key), sep="\n\n", file=out)
         else:

@@ -16,8 +16,9 @@ import mlflow
 
 import cof_mlflow
 from cof_mlflow._util.errors import CofError, describe
-from cof_mlflow._util.signals import INTERRUPTED, stop_on_signals
+from cof_mlflow._util.signals import INTERRUPTED
 from cof_mlflow.api.explanation import Explanation, load_run
+from cof_mlflow.cli.process import configure_process
 from cof_mlflow.tracking import PROJECT_RUN_VARIABLE
 from cof_mlflow.tracking.models import resolve_model
 
@@ -59,7 +60,7 @@ def _in_own_process(command: str, stores: tuple[str, str], uri: str, options: di
 
 
 def _run_one(sender: Connection, command: str, stores: tuple[str, str], uri: str, options: dict[str, Any]) -> None:
-    stop_on_signals(_GRACE_SECONDS)
+    configure_process(_GRACE_SECONDS)
     threading.Thread(target=_stop_with_parent, daemon=True).start()
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # Standard output is for the parent's results.
     os.environ.pop(PROJECT_RUN_VARIABLE, None)  # The run that `mlflow run` opened is kept for the comparison.

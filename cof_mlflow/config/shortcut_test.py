@@ -1,9 +1,11 @@
 """The test: what to segment, how to edit it, and what the model is allowed to rely on."""
 
+from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
 from typing import Any, Literal, Self
 
+import pandas as pd
 import yaml
 from pydantic import Field, ValidationError, field_validator, model_validator
 
@@ -25,6 +27,7 @@ from cof_mlflow.segmenters.prompt import Prompt
 
 TEST_VERSION = 1
 EVERY_CLASS = "*"
+Expect = Mapping[str, list[str]]
 
 
 class SetSearchSettings(Settings):
@@ -58,6 +61,8 @@ class ShortcutTest(Settings):
     sets: SetSearchSettings = SetSearchSettings()
     controls: bool = True  # Whether to run the transplants and moved masks, which verdicts need.
     control_calls: int | None = Field(default=None, ge=1)  # The most model calls that they may make.
+    # A cue is cleared once its sway is known to be smaller. Half of it takes two to four times the images.
+    tolerance: float = Field(default=0.25, gt=0, lt=1)
     seed: int = Field(0, ge=0)
     classifier: ClassifierSettings = ClassifierSettings()
     columns: Columns = Columns()
@@ -220,3 +225,16 @@ def adds_unrecognised(test: ShortcutTest) -> bool:
 
 def is_expected(expect: dict[str, list[str]], label: str, class_name: str) -> bool:
     return label in expect.get(EVERY_CLASS, ()) or label in expect.get(class_name, ())
+
+
+def expected_mask(rows: pd.DataFrame, expect: Expect) -> pd.Series:
+    """Whether each row's `label` is expected for its `original_class`."""
+    mask = rows["label"].isin(expect.get(EVERY_CLASS, []))
+    for class_name, labels in expect.items():
+        mask |= rows["label"].isin(labels) & (rows["original_class"] == class_name)
+    return mask
+
+
+def expected_labels(expect: Expect) -> set[str]:
+    """The cues that any class expects."""
+    return {label for labels in expect.values() for label in labels}

@@ -32,8 +32,8 @@ class Role(StrEnum):
     MOVED_MASK = "control"  # The same edit, with the segment's mask moved elsewhere in the image.
     TRANSPLANT = "transplant"  # A label's pixels, pasted in from a donor image of another class.
     TRANSPLANT_CONTROL = "transplant_control"  # The same area, filled from an image of the recipient's own class.
-    SWAP = "swap"  # A large region, filled with the same label from another image. It is a control for the edits.
-    REMOVAL = "removal"  # A segment inpainted by the controls, in case the test's own edits fail to remove it.
+    SWAP = "swap"  # A cue's region, filled with the same cue from another image. It is a control for the edits.
+    REMOVAL = "removal"  # All of a cue, erased by the controls in case the test's own edits fail to remove it.
     SET = "set"  # Several segments edited at once: all of one label, or the set that a search reports.
     SET_STEP = "set_step"  # Any other set that a search tried.
 
@@ -74,8 +74,9 @@ RESULTS = _schema(
     edited_class_score=pa.float64(),  # The probability of the class that the edited picture got.
     covers_picture=pa.bool_(),  # Whether the label's masks cover nearly all of the image, and so tell nothing.
     donor_margin=pa.float64(),  # The log ratio of the donor's class to the likeliest other class.
-    follow_up=pa.bool_(),  # Whether a control was drawn for one class because of that class's results.
+    follow_up=pa.bool_(),  # Whether a control was drawn because of earlier results.
     look_value=pa.float64(),  # For a look, the value that the picture was moved to.
+    kept=pa.list_(pa.string()),  # For the context, the cues that it lies around.
     # For a multi-label model: the classes before and after the edit, and then the score of each of `class_names`.
     original_classes=pa.list_(pa.string()),
     edited_classes=pa.list_(pa.string()),
@@ -116,6 +117,40 @@ SEGMENTS = _schema(
     mask=pa.struct([("size", pa.list_(pa.int32())), ("counts", pa.string())]),
 )
 
+# Whether one cue sways one class in one experiment. A question is known by its row's number.
+QUESTIONS = _schema(
+    label=pa.string(),
+    cue=pa.string(),  # The label under which it was tested. A review may rename cues, and give several one name.
+    **{"class": pa.string()},  # As tables show it, and null for all classes together.
+    original_class=pa.string(),
+    turns_class_off=pa.bool_(),  # For a multi-label model, whether it is about the class's absence.
+    experiment=pa.string(),
+    edit=pa.string(),
+    images=pa.int64(),  # The images with the cue that its trials could use.
+    cue_images=pa.int64(),  # The images with the cue in all classes.
+    edited=pa.int64(),  # If its change is one of the test's edits: the images in which those were made,
+    flipped=pa.int64(),  # and the images that any of them flipped.
+)
+
+TRIALS = _schema(
+    question=pa.int64(),
+    image_id=pa.string(),  # The image that was changed.
+    donor_id=pa.string(),
+    copy_id=pa.string(),  # The one of those two whose cue is tested.
+    effect=pa.float64(),  # From 0 to 1, as is the control. The trial's sway is their difference.
+    control=pa.float64(),
+)
+
+# docs/verdicts.md describes the columns. `class` is null in the row of a whole cue.
+VERDICTS = _schema(
+    **dict.fromkeys(["label", "class", "verdict", "experiment", "evidence", "evidence_class"], pa.string()),
+    **dict.fromkeys(["evidence_edit", "not_tested_because"], pa.string()),
+    **dict.fromkeys(["expected", "by_scores", "turns_class_off", "too_rare"], pa.bool_()),
+    **dict.fromkeys(["images", "recipients", "trials", "copies", "more_images"], pa.int64()),
+    **dict.fromkeys(["effect", "control", "gain_low", "gain_high", "p_value", "unseen"], pa.float64()),
+    **dict.fromkeys(["score_gain", "score_gain_low", "score_gain_high"], pa.float64()),
+)
+
 THUMBNAILS = _schema(
     image_id=pa.string(),  # The first five columns identify a row of the results.
     segment=pa.int32(),
@@ -131,6 +166,9 @@ _SCHEMAS_BY_FILE = {
     "results.parquet": RESULTS,
     "images.parquet": IMAGES,
     "segments.parquet": SEGMENTS,
+    "questions.parquet": QUESTIONS,
+    "trials.parquet": TRIALS,
+    "verdicts.parquet": VERDICTS,
     "thumbnails.parquet": THUMBNAILS,
 }
 
@@ -140,6 +178,24 @@ _NULLABLE_DTYPES = {pa.int64(): pd.Int64Dtype(), pa.int32(): pd.Int64Dtype(), pa
 def to_frame(table: pa.Table) -> pd.DataFrame:
     """Converts to a data frame whose integer and boolean columns keep their type even if they hold nulls."""
     return table.to_pandas(types_mapper=_NULLABLE_DTYPES.get, use_threads=False)
+
+
+def typed(table: pd.DataFrame, schema: pa.Schema) -> pd.DataFrame:
+    """The schema's columns, as they would be read from a file. A missing one is null."""
+    return to_frame(_to_arrow(table, schema))
+
+
+def write_table(table: pd.DataFrame, path: Path) -> None:
+    pq.write_table(_to_arrow(table, _SCHEMAS_BY_FILE[path.name]), path)
+
+
+def _to_arrow(table: pd.DataFrame, schema: pa.Schema) -> pa.Table:
+    def column(field: pa.Field) -> pa.Array:
+        if field.name not in table or table[field.name].isna().all():
+            return pa.nulls(len(table), field.type)
+        return pa.array(table[field.name], field.type, from_pandas=True)
+
+    return pa.table(list(map(column, schema)), schema)
 
 
 @contextmanager

@@ -5,15 +5,18 @@ from contextlib import closing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+import pandas as pd
+
 from cof_mlflow._util.log import logger
+from cof_mlflow.analysis.holders import count_holders
 from cof_mlflow.analysis.metrics import run_metrics
 from cof_mlflow.analysis.run_tables import RunTables
+from cof_mlflow.analysis.selection import distinct_images
 from cof_mlflow.analysis.sets import coverage
-from cof_mlflow.analysis.verdicts import CONCERNS, Verdicts, judge_labels
 from cof_mlflow.analysis.warnings import run_warnings
 from cof_mlflow.classifiers.classifier import Classifier
 from cof_mlflow.config.shortcut_test import ShortcutTest, cue_kinds, searches_further
-from cof_mlflow.core.schema import read_table
+from cof_mlflow.core.schema import read_table, write_table
 from cof_mlflow.datasets.dataset import Dataset, DataSource
 from cof_mlflow.execution.explainer import Explainer
 from cof_mlflow.execution.naming import suggest_names
@@ -21,7 +24,11 @@ from cof_mlflow.execution.preflight import target_class, true_class_ids
 from cof_mlflow.execution.resume import SavedWork
 from cof_mlflow.execution.runner import explain_dataset
 from cof_mlflow.execution.tasks import InProcess, Workers
+from cof_mlflow.experiments import with_properties
 from cof_mlflow.pipeline.build import Pipeline, build_pipeline
+from cof_mlflow.verdicts.cues import judge_cues
+from cof_mlflow.verdicts.rule import answer_questions
+from cof_mlflow.verdicts.verdict import CONCERNS, Verdicts
 
 
 @dataclass(frozen=True)
@@ -30,8 +37,9 @@ class RunResults:
 
     test: ShortcutTest
     data: DataSource
-    folder: Path  # Holds `results.parquet`, `images.parquet` and `segments.parquet`.
+    folder: Path  # Holds the run's Parquet files.
     tables: RunTables
+    trials: pd.DataFrame  # Each with the columns of its question.
     verdicts: Verdicts
     metrics: dict[str, float]
     recipe: str  # How the model was fed, and how its answers were read.
@@ -51,13 +59,13 @@ def compute_results(
     saved: SavedWork | None = None,
     start_workers: Callable[[Explainer], Workers] = InProcess,
 ) -> RunResults:
-    """Edit every segment, run the controls, and judge each label.
+    """Edit every segment, run the controls, and judge each cue.
 
     Args:
         classifier: The model.
         dataset: The images.
         test: The test.
-        folder: Where the three Parquet files are written.
+        folder: Where the Parquet files are written.
         pipeline: The test's segmenters and edits, if the caller has built them already.
         saved: Where to keep finished shards, so that a run that is cut short can resume.
         start_workers: Returns the workers that run the shards, in this process or on a Spark cluster.
@@ -81,10 +89,15 @@ def compute_results(
 
 
 def judge_results(test: ShortcutTest, data: DataSource, folder: Path, recipe: str, target: str | None) -> RunResults:
-    """The verdicts and metrics of the tables in `folder`. `target` is the class that sets were searched toward."""
+    """Judges the trials in `folder`, and stores the verdicts there. The sets were searched toward `target`."""
     tables = RunTables(folder / "results.parquet", read_table(folder / "images.parquet"))
-    verdicts = judge_labels(tables, test.expect, cue_kinds(test))
+    questions, trials = (read_table(folder / name) for name in ("questions.parquet", "trials.parquet"))
+    answers = answer_questions(with_properties(questions), trials, test.tolerance)
+    verdicts = judge_cues(
+        answers, count_holders(tables), test.expect, cue_kinds(test), len(distinct_images(tables.images))
+    )
+    write_table(verdicts.rows, folder / "verdicts.parquet")
     metrics = run_metrics(tables, test.expect, verdicts)
     if searches_further(test):
         metrics |= coverage(tables, test.search, target)
-    return RunResults(test, data, folder, tables, verdicts, metrics, recipe)
+    return RunResults(test, data, folder, tables, trials.join(questions, on="question"), verdicts, metrics, recipe)

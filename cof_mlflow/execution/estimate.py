@@ -4,14 +4,14 @@ import math
 from collections import Counter
 from collections.abc import Iterable
 
-from cof_mlflow.analysis.verdicts import MIN_RECIPIENTS
 from cof_mlflow.config.shortcut_test import concepts_by_label, cue_kinds
-from cof_mlflow.controls.plan import default_budget
 from cof_mlflow.datasets.dataset import Dataset
 from cof_mlflow.execution.explainer import Explainer
 from cof_mlflow.execution.shard import Shard
+from cof_mlflow.verdicts.budget import default_budget
+from cof_mlflow.verdicts.rule import trials_to_clear
 
-_USUAL_CALLS_PER_CLASS = 90  # For one label: a full screening, and some follow-up.
+_USUAL_CALLS_PER_CLASS = 110  # For one cue: the first trials of each experiment, and some follow-up.
 
 
 def estimate(first: Shard, dataset: Dataset, explainer: Explainer) -> str:
@@ -28,7 +28,7 @@ def estimate(first: Shard, dataset: Dataset, explainer: Explainer) -> str:
         classes = max(classes, len(dataset.classes))  # The first images of a folder are all of one class.
         classes = min(classes, explainer.classifier.class_count or classes)
         budget = explainer.test.control_calls or default_budget(
-            len(first.results) * scale + looks * images, 2 * MIN_RECIPIENTS * labels
+            len(first.results) * scale + looks * images, 2 * trials_to_clear(explainer.test.tolerance) * labels
         )
         controls = min(budget, labels * classes * min(_USUAL_CALLS_PER_CLASS, 3 * images))
     whole = sum(first.seconds.values()) - first.seconds.get("ties", 0)  # The first tie may load the original, once.

@@ -8,13 +8,12 @@ from typing import Any
 from cof_mlflow._util.errors import ImageError
 from cof_mlflow.classifiers.classifier import Classifier
 from cof_mlflow.config.shortcut_test import ShortcutTest, searches_further
-from cof_mlflow.controls.sampler import ControlTrial
-from cof_mlflow.controls.trials import ExplainedImage, run_controls
 from cof_mlflow.core.prediction import Prediction
 from cof_mlflow.core.schema import LOOK_COLUMNS
 from cof_mlflow.datasets.dataset import DatasetImage, ImageChanged, changed_during_run
 from cof_mlflow.execution.preflight import target_class
 from cof_mlflow.execution.shard import Shard
+from cof_mlflow.experiments.workbench import ExplainedImage, Job, run_jobs
 from cof_mlflow.imaging.region import RGBImage
 from cof_mlflow.looks import measure_looks
 from cof_mlflow.pipeline.attempts import EditAttempt, result_row, try_edits
@@ -88,10 +87,10 @@ class Explainer:
         return Shard.of(results, images, segments, batcher.timer)
 
     def control(
-        self, trials: Sequence[ControlTrial], explained: Mapping[str, ExplainedImage], advance: Callable[[], object]
+        self, jobs: Sequence[Job], explained: Mapping[str, ExplainedImage], advance: Callable[[], object]
     ) -> Shard:
         with closing(Batcher(self.classifier)) as batcher:
-            rows = run_controls(trials, explained, self.pipeline.editor, batcher, self.test, advance)
+            rows = run_jobs(jobs, explained, self.pipeline.editor, batcher, self.test, advance)
         return Shard.of(rows, [], [], batcher.timer)
 
     def _search_sets(

@@ -1,4 +1,4 @@
-"""Streams a dataset through the search in shards, into the run's three Parquet files."""
+"""Streams a dataset through the search in shards, into the run's Parquet files."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -33,7 +33,7 @@ class Work(NamedTuple):
 
 
 def explain_dataset(explainer: Explainer, dataset: Dataset, folder: Path, saved: SavedWork, workers: Workers) -> Work:
-    """Write `results.parquet`, `images.parquet` and `segments.parquet` into `folder`."""
+    """Write the tables of results, images, segments, questions and trials into `folder`."""
     seconds: Counter[str] = Counter()
     with (
         table_writer(folder / "results.parquet", schema.RESULTS) as add_results,
@@ -45,8 +45,6 @@ def explain_dataset(explainer: Explainer, dataset: Dataset, folder: Path, saved:
             add_images(shard.images)
             add_segments(shard.segments)
             seconds.update(shard.seconds)
-    if not explainer.test.controls:
-        return Work(dict(seconds), False)
     controls, out_of_budget = run_control_rounds(explainer, dataset, folder, saved, workers)
     if controls:
         schema.append_rows(folder / "results.parquet", pa.concat_tables(shard.results for shard in controls))

@@ -7,12 +7,11 @@ from typing import Protocol, Self, TypeAlias
 
 from cof_mlflow._util.hashing import digest
 from cof_mlflow._util.progress import progress
-from cof_mlflow.controls.sampler import ControlTrial
-from cof_mlflow.controls.trials import ExplainedImage
 from cof_mlflow.datasets.dataset import DatasetImage
 from cof_mlflow.execution.explainer import Explainer
 from cof_mlflow.execution.resume import SavedWork
 from cof_mlflow.execution.shard import Shard
+from cof_mlflow.experiments.workbench import ExplainedImage, Job
 
 Advance: TypeAlias = Callable[..., None]
 
@@ -46,9 +45,9 @@ class ExplainTask:
 
 @dataclass(frozen=True)
 class ControlTask:
-    """Runs some control trials. `explained` holds every image that they need, by id."""
+    """Makes the pictures of some trials. `explained` holds every image that they need, by id."""
 
-    trials: list[ControlTrial]
+    jobs: list[Job]
     explained: dict[str, ExplainedImage]
 
     @property
@@ -57,16 +56,17 @@ class ControlTask:
 
     @property
     def name(self) -> str:
-        return digest(self.trials, {key: (image.item.content_hash, image.row) for key, image in self.explained.items()})
+        images = {key: (image.item.content_hash, image.row) for key, image in self.explained.items()}
+        return digest(repr(self.jobs), images)
 
     def __len__(self) -> int:
-        return len(self.trials)
+        return len(self.jobs)
 
     def resumed_from(self, earlier: Shard) -> Self:
         return self
 
     def run(self, explainer: Explainer, advance: Advance) -> Shard:
-        return explainer.control(self.trials, self.explained, advance)
+        return explainer.control(self.jobs, self.explained, advance)
 
 
 Task: TypeAlias = ExplainTask | ControlTask

@@ -39,6 +39,7 @@ class EditAttempt:
     covers_picture: bool | None = None
     follow_up: bool | None = None
     look_value: float | None = None
+    kept: tuple[str, ...] | None = None
 
     def submitted(self, variants: ImageVariants, region: Region, patch: Patch) -> Self:
         """Send the edited picture to the model, and return this attempt with its pending prediction added."""

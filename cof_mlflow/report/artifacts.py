@@ -13,7 +13,6 @@ from cof_mlflow._util.sheets import as_csv
 from cof_mlflow.analysis.associations import association_table
 from cof_mlflow.analysis.cof import by_label, count_table, rank
 from cof_mlflow.analysis.sets import set_table
-from cof_mlflow.analysis.verdicts import Verdict, with_verdicts
 from cof_mlflow.config.shortcut_test import ShortcutTest, searches_further
 from cof_mlflow.core.schema import Role, read_table
 from cof_mlflow.datasets.dataset import Dataset
@@ -29,6 +28,7 @@ from cof_mlflow.report.run_page import FULL_TABLE, RunIdentity, RunPage
 from cof_mlflow.report.samples import ChosenSamples, choose_samples
 from cof_mlflow.report.summary import FINDING_PICTURE, HEADLINE_ROWS, Summary
 from cof_mlflow.report.thumbnails import THUMBNAILS_FILE, save_thumbnails
+from cof_mlflow.verdicts.verdict import Verdict, with_verdicts
 
 _MAX_SAMPLES = 24
 _FINDING_SIDE = 190  # MLflow's version page does not scale a picture down, so four panels must fit its width.
@@ -52,7 +52,7 @@ def write_artifacts(results: RunResults, run: RunIdentity, save_pictures: SavePi
     """
     test, folder, verdicts = results.test, results.folder, results.verdicts
     tables = _standard_tables(results)
-    chosen = choose_samples(results.tables, tables["cof"], verdicts, test.expect)
+    chosen = choose_samples(results, tables["cof"])
     concepts = describe_concepts(test, results.tables.images, folder, results.suggested_names)
     conclusion = Conclusion(results, tables["cof"], concepts, run.run_id)
     picture_warnings = save_pictures(chosen, results) if save_pictures else []
@@ -70,10 +70,11 @@ def write_artifacts(results: RunResults, run: RunIdentity, save_pictures: SavePi
         warnings=results.warnings + picture_warnings,
         out_of_budget=results.out_of_budget,
         private=save_pictures is None,
+        rule_version=verdicts.rule_version,
         columns=list(cells.columns),
         rows=cells.head(HEADLINE_ROWS).to_numpy().tolist(),
         total_rows=len(cells),
-        key=table_key(cells.head(HEADLINE_ROWS), test),
+        key=table_key(cells.head(HEADLINE_ROWS), test, verdicts),
         **run.test._asdict(),
     )
     save_summary(summary, test, folder)

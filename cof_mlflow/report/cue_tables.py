@@ -6,11 +6,12 @@ from typing import Any
 import pandas as pd
 
 from cof_mlflow.analysis.cof import FREQUENCIES
-from cof_mlflow.analysis.verdicts import CONCERNS, Verdict, Verdicts
 from cof_mlflow.config.shortcut_test import ShortcutTest
 from cof_mlflow.core.segment import UNRECOGNISED
 from cof_mlflow.report.formats import percent
-from cof_mlflow.report.wording import edit_effects, is_by_scores, sway
+from cof_mlflow.report.wording import count, edit_effects, is_by_scores, is_true, sway
+from cof_mlflow.verdicts.rule import ALLOWANCE, ENOUGH_COPIES, MARGIN
+from cof_mlflow.verdicts.verdict import CONCERNS, RULE_VERSION, Verdict, Verdicts
 
 ANY_EDIT = "any edit"
 _SWAY_COLUMN = "sway (95% interval)"
@@ -21,10 +22,10 @@ _SCORE_MEANING = "how far the cue moved the model's scores, less the control; it
 VERDICT_MEANINGS = {
     Verdict.SHORTCUT: "the model relies on the cue, and the test expects other cues",
     Verdict.RELIED_ON: "the model relies on the cue, and the test does not say whether it should",
-    Verdict.SUSPECTED: "there are signs of reliance, and too little evidence to be sure",
+    Verdict.SUSPECTED: "the trials neither show reliance nor rule it out",
     Verdict.EXPECTED: "the model relies on the cue, as it should",
-    Verdict.NO_EVIDENCE: "the cue was tested, and showed no signs of reliance",
-    Verdict.TOO_FEW: "the cue was not tested enough for a verdict",
+    Verdict.NO_EVIDENCE: "every experiment rules out a large sway",
+    Verdict.TOO_FEW: "the cue was not tested enough, or is in too few images to judge",
 }
 
 
@@ -84,23 +85,46 @@ def _frequency_cell(row: dict[str, Any], frequency: str) -> str:
 
 
 def sway_cell(row: Any) -> str:
-    """It names the class where the figure is that class's alone, and not the whole label's."""
+    """It names the class where the figure is that class's alone, and not the whole cue's."""
     if pd.isna(row.evidence) or row.verdict == Verdict.TOO_FEW:
         return "-"
     value, low, high = sway(row)
-    interval = "" if pd.isna(low) else f" ({100 * low:z.0f} to {100 * high:z.0f})"
     whose = "" if pd.isna(row.evidence_class) else f" for {row.evidence_class}"
-    return f"{value:z.0%}{interval}{' in scores' * is_by_scores(row)}{whose}"
+    if pd.isna(value):
+        return f"at most {high:.0%}{whose}"
+    interval = "" if pd.isna(low) else f" ({100 * low:z.0f} to {100 * high:z.0f})"
+    notes = [" in scores" * is_by_scores(row), " against a swap" * (row.evidence == "swap")]
+    notes += [f" from {count(row.copies, 'copy')}"] if is_true(row.too_rare) else []
+    return f"{value:z.0%}{interval}{''.join(notes)}{whose}"
 
 
-def table_key(cells: pd.DataFrame, test: ShortcutTest) -> list[str]:
+def describe_rule(tolerance: float) -> dict[str, str]:
+    """How a verdict follows from the printed interval: in general under "", and for each note that a cell has."""
+    return {
+        "": f"A cue is a finding if an interval starts at {MARGIN:.0%} or more, and has no evidence if every "
+        f"experiment's interval ends at {tolerance:.0%} or less; the one that ends highest is shown.",
+        "in scores": f"Both limits are {100 * ALLOWANCE:.0f} points higher there.",
+        "against a swap": "An edit may just look unnatural, so this experiment can only suspect.",
+        "from": f"Under {ENOUGH_COPIES} copies of a cue say little about new ones, so it is suspected if they "
+        f"themselves sway over {tolerance:.0%}.",
+    }
+
+
+def table_key(cells: pd.DataFrame, test: ShortcutTest, verdicts: Verdicts) -> list[str]:
     """A sentence for each term that appears in one of the tables above."""
     key = []
     if "verdict" in cells:
         key += [f"{name}: {text}." for name, text in VERDICT_MEANINGS.items() if (cells["verdict"] == name).any()]
-        key.append(f"sway: {SWAY_MEANING}. It decides the verdict.")
-        if cells[_SWAY_COLUMN].str.contains(r"[%)] in scores").any():
-            key.append(f"in scores: {_SCORE_MEANING}.")
+        rule = describe_rule(test.tolerance) if verdicts.rule_version == RULE_VERSION else {}
+        key.append(f"sway: {SWAY_MEANING}. {rule.get('', 'An earlier release judged this run, by another rule.')}")
+        notes = {
+            "in scores": f"in scores: {_SCORE_MEANING}.",
+            "against a swap": "against a swap: the control fills the region with another image's copy of the cue.",
+            "from": "from N copies: the cue is in so few images.",
+        }
+        for note, meaning in notes.items():
+            if cells[_SWAY_COLUMN].str.contains(f"^[^']*?[%)s] {note}").any():
+                key.append(f"{meaning} {rule.get(note, '')}".rstrip())
     if "images flipped" in cells:
         key.append(f"images flipped: {FREQUENCIES['when_present']} (when_present).")
     key += [f"{name}: {meaning}." for name, meaning in FREQUENCIES.items() if name in cells]

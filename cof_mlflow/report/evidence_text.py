@@ -5,53 +5,62 @@ from typing import Any
 
 import pandas as pd
 
-from cof_mlflow.analysis.evidence import BY_EDIT, Evidence
-from cof_mlflow.core.schema import LOOK_EDIT
-from cof_mlflow.core.segment import LOOK_PREFIX
-from cof_mlflow.report.wording import count, is_by_scores, sway
+from cof_mlflow.core.segment import CONTEXT, LOOK_PREFIX, UNRECOGNISED
+from cof_mlflow.experiments import EXPERIMENTS
+from cof_mlflow.report.wording import count, is_by_scores, is_true, sway
+
+RAISE_BUDGET = "Raise `control_calls` in the test file."
 
 
 def describe_sway(row: Any) -> str:
     """The words that follow the cue's name, as in `sways 44% of the 45 images tested (95% interval 29% to 57%)`."""
     value, low, high = sway(row)
-    interval = "" if pd.isna(low) else f" (95% interval {low:z.0%} to {high:z.0%})"
+    interval = "" if pd.isna(low) or is_true(row.too_rare) else f" (95% interval {low:z.0%} to {high:z.0%})"
     if is_by_scores(row):
         return f"moves the model's scores {value:z.0%} of the way to another answer{interval}"
-    return f"sways {value:z.0%} of the {count(row.recipients, 'image')} tested{interval}"
+    text = f"sways {value:z.0%} of the {count(row.recipients, 'image')} tested{interval}"
+    return f"{text}, with only {count(row.copies, 'copy')} of it to go by" if is_true(row.too_rare) else text
 
 
 def describe_experiment(row: Any, effects: Mapping[str, str]) -> str:
     """What was done and what came of it, in counts. `effects` says what each edit does."""
     images = count(row.recipients, "image") if row.trials == row.recipients else "images"
-    has_class = pd.notna(row.evidence_class)
-    if row.evidence == Evidence.TRANSPLANT:
-        said = f"'{row.evidence_class}'" if has_class else "the class that it came from"
-        change, control = f"Pasting '{row.label}' into {images} of other classes", "filling the same area"
-        if row.evidence_edit == LOOK_EDIT:
-            look, whose = (
-                row.label.removeprefix(LOOK_PREFIX),
-                said if has_class and not row.turns_class_off else "another class",
-            )
-            change, control = f"Giving the {look} of {whose} to {images} of other classes", f"taking the {look}"
-        verb = "stop saying" if row.turns_class_off else "say"
-        result, control = f"made the model {verb} {said}", f"{control} from an image of their own class"
-    else:
-        calls = "does not call" if row.turns_class_off else "calls"
-        images += f" that the model {calls} '{row.evidence_class}'" if has_class else ""
-        result = "changed the prediction"
-        if row.evidence in BY_EDIT:
-            edit = ", which ".join(filter(None, [row.evidence_edit, effects.get(row.evidence_edit)]))
-            change, control = f"Editing '{row.label}' ({edit}) in {images}", "the same edit elsewhere in each image"
-            if row.evidence == Evidence.SWAP:
-                control = f"swapping it for another image's '{row.label}'"
-        else:
-            change = f"Replacing '{row.label}' with another class's in {images}"
-            control = "replacing it with their own class's"
+    has_class, is_off = pd.notna(row.evidence_class), is_true(row.turns_class_off)
+    calls = "does not call" if is_off else "calls"
+    fields = {
+        "cue": row.label.removeprefix(LOOK_PREFIX),
+        "edit": ", which ".join(filter(None, [row.evidence_edit, effects.get(row.evidence_edit)])),
+        "images": images,
+        "class_images": f"{images} that the model {calls} '{row.evidence_class}'" if has_class else images,
+        "their_class": f"'{row.evidence_class}'" if has_class else "the class that it came from",
+        "say": "stop saying" if is_off else "say",
+    }
+    change, result, control = (part.format(**fields) for part in EXPERIMENTS[row.experiment].wording[:3])
     text = f"{change} {result} {_how_often(row, row.effect)}. As a control, {control} did so "
     text += f"{_how_often(row, row.control)}."
     if is_by_scores(row):
         return f"{text} Too few predictions changed to be sure, so the verdict rests on the model's scores."
     return f"{text} The difference is the cue's sway."
+
+
+def describe_suspicion(row: Any, out_of_budget: bool) -> str:
+    """What a `suspected` row rests on, and what would settle it."""
+    if row.label == UNRECOGNISED:
+        return "The model relies on something outside all masks (`unrecognised`). Give that part of the picture masks."
+    name = "What lies around the other cues" if row.label == CONTEXT else f"'{row.label}'"
+    where = f" for the class '{row.evidence_class}'" if pd.notna(row.evidence_class) else ""
+    found = f"{name} is suspected{where}" + (f": it {describe_sway(row)}." if pd.notna(row.effect) else ".")
+    remedies = [EXPERIMENTS[row.experiment].wording.advice] if pd.notna(row.experiment) else []
+    if pd.notna(row.more_images):
+        remedies.append(RAISE_BUDGET if out_of_budget else f"About {row.more_images:,} more images would settle it.")
+    return " ".join(filter(None, [found, *remedies]))
+
+
+def describe_rare(rows: pd.DataFrame, images: int) -> str:
+    """`rows` are those of `Verdicts.rare`, in a run over so many images."""
+    shares = [f"'{row.label}' (in {row.images / images:.1%} of the images)" for row in rows.head(5).itertuples()]
+    listed = ", ".join(shares) + (f" and {len(rows) - 5} more" if len(rows) > 5 else "")
+    return f"New images of cues that are too rare to judge: {listed}. Their copies here did not sway the model."
 
 
 def _how_often(row: Any, share: float) -> str:

@@ -10,21 +10,27 @@ from cof_mlflow.analysis.checks import (
     RELIES_ON_NOTHING,
     check_classes,
     check_evidence,
-    describe_suspicion,
     relies_on_nothing,
 )
 from cof_mlflow.analysis.consequences import classes_concerned, consequences
-from cof_mlflow.analysis.evidence import Evidence
-from cof_mlflow.analysis.verdicts import CONCERNS, Verdict
 from cof_mlflow.config.shortcut_test import EVERY_CLASS
 from cof_mlflow.core.segment import LOOK_PREFIX, REMAINDERS, UNRECOGNISED, CueKind
 from cof_mlflow.execution.compute import RunResults
+from cof_mlflow.experiments import EXPERIMENTS
 from cof_mlflow.report.cue_tables import headline
-from cof_mlflow.report.evidence_text import describe_certainty, describe_consequence, describe_experiment, describe_sway
+from cof_mlflow.report.evidence_text import (
+    describe_certainty,
+    describe_consequence,
+    describe_experiment,
+    describe_suspicion,
+    describe_sway,
+)
 from cof_mlflow.report.formats import as_records, percent
 from cof_mlflow.report.scope import describe_scope
 from cof_mlflow.report.summary import ConceptSummary, Point
-from cof_mlflow.report.wording import count, cue_name, edit_effects, quoted
+from cof_mlflow.report.wording import count, cue_name, edit_effects, quoted, rounded_up
+from cof_mlflow.verdicts.rule import ENOUGH_COPIES
+from cof_mlflow.verdicts.verdict import CONCERNS, Verdict
 
 NO_EVIDENCE = "No evidence of a shortcut"
 _MAX_OTHERS = 4
@@ -32,7 +38,7 @@ _CANNOT_CLEAR = "This run cannot clear the model of shortcuts."
 _OPENINGS = {
     Verdict.SHORTCUT: "The model takes a shortcut through",
     Verdict.RELIED_ON: "The model relies on",
-    Verdict.SUSPECTED: "There are signs, not yet certain, that the model relies on",
+    Verdict.SUSPECTED: "The model may rely on",
 }
 _AS_ADJECTIVE = {Verdict.SHORTCUT: "a shortcut", Verdict.RELIED_ON: "relied on", Verdict.SUSPECTED: "suspected"}
 
@@ -44,7 +50,7 @@ class Conclusion:
         self._run, self._table, self._concepts, self._run_id = run, table, concepts, run_id
         self._verdicts, labels = run.verdicts, run.verdicts.labels
         self.concerns = list(labels[labels["verdict"].isin(CONCERNS)].itertuples())
-        self._cleared = labels[(labels["verdict"] == Verdict.NO_EVIDENCE) & ~labels["expected"]]
+        self._cleared = run.verdicts.cleared
         self.consequences = consequences(run.tables, run.verdicts)
         self._effects = edit_effects(run.test)
 
@@ -65,14 +71,19 @@ class Conclusion:
         untested = list(self._verdicts.untested["label"])
         gap = f"There is no verdict on {quoted(untested)}." if untested else ""
         if self._cleared.empty:
-            return f"{_CANNOT_CLEAR} {gap or 'It tested only the expected cues.'}"
+            cause = (
+                "Its cues are in too few images." if len(self._verdicts.rare) else "It tested only the expected cues."
+            )
+            return f"{_CANNOT_CLEAR} {gap or cause}"
         if relies_on_nothing(self._verdicts):
             return f"{_CANNOT_CLEAR} {RELIES_ON_NOTHING}"
-        bound = f"{'it' if len(self._cleared) == 1 else 'each'} sways at most {self._cleared['unseen'].max():.0%}"
+        unseen = rounded_up(self._cleared["unseen"].max())
+        bound = f"{'it' if len(self._cleared) == 1 else 'each'} sways at most {unseen:.0%} of new images like these"
         # The cues that a person has named come before the concepts and the looks.
         cleared = sorted(self._cleared["label"], key=lambda label: label.startswith(("concept-", LOOK_PREFIX)))
         found = f"{NO_EVIDENCE} in {quoted(cleared)}."
-        return f"{found} With 95% confidence, {bound} of images, overall and in each common class. {gap}".rstrip()
+        where = f"overall and in each class with {ENOUGH_COPIES} images of it"
+        return f"{found} With 95% confidence, {bound}, {where}. {gap}".rstrip()
 
     def sentence(self, row: Any, *, brief: bool = False) -> str:
         """One of `concerns`, with its class and the number that decides it."""
@@ -111,8 +122,8 @@ class Conclusion:
 
     def _points_without_finding(self) -> Iterator[Point]:
         lines = []
-        if len(self._cleared):
-            row = max(self._cleared.itertuples(), key=lambda row: row.effect - row.control)
+        if len(tried := self._cleared[self._cleared["trials"] > 0]):
+            row = max(tried.itertuples(), key=lambda row: row.effect - row.control)
             closest = f"'{row.label}' came closest. " * (len(self._cleared) > 1)
             lines.append(closest + describe_experiment(row, self._effects))
         if self._verdicts.controlled and (rate := self._run.metrics["cof_counterfactual_rate"]):
@@ -146,9 +157,13 @@ class Conclusion:
             subjects = [name for name in self._verdicts.named(verdict) if self._kind(name) == CueKind.SUBJECT]
             expected = " ".join(f"--expect {shlex.quote(name)}" for name in subjects or ["CUE"])
             command, flags = "review", f"{expected} --out {'scan' if self._verdicts.kinds else 'test'}.yaml"
-        elif verdict == Verdict.SUSPECTED and label not in REMAINDERS and self.concerns[0].evidence == Evidence.SWAP:
-            text = "Look at the report's pictures, and at the images that the edit flips:"
-            command, flags = "images", f"--label={shlex.quote(str(label))} --flipped"
+        elif (
+            verdict == Verdict.SUSPECTED
+            and label not in REMAINDERS
+            and not EXPERIMENTS[self.concerns[0].experiment].can_convict
+        ):
+            text = "Look at the report's pictures, and at the images that have the cue:"
+            command, flags = "images", f"--label={shlex.quote(str(label))}"
         elif verdict == Verdict.SUSPECTED and label not in REMAINDERS:
             more = "a higher `control_calls` in the test file" if self._run.out_of_budget else "more images like them"
             text = f"Look at the images that have the cue, and run the test again with {more}:"

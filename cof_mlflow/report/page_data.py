@@ -17,12 +17,13 @@ from cof_mlflow.analysis.selection import (
     single_edits,
     with_ids,
 )
-from cof_mlflow.analysis.verdicts import Verdicts
+from cof_mlflow.experiments import EXPERIMENTS
 from cof_mlflow.imaging.region import POSITIONS
 from cof_mlflow.report.captions import captions, crossed_classes, describe_change, describe_image
 from cof_mlflow.report.formats import as_records
 from cof_mlflow.report.samples import ChosenSamples
 from cof_mlflow.report.thumbnails import key_of
+from cof_mlflow.verdicts.verdict import Verdicts
 
 Pictures = dict[tuple[Any, ...], list[str]]
 
@@ -43,6 +44,7 @@ def page_data(run: RunTables, verdicts: Verdicts, chosen: ChosenSamples, picture
         "positions": [name for name in POSITIONS if name in single_positions],
         "controlled": verdicts.controlled,
         "multilabel": is_multilabel(run.images),
+        "experiments": {name: experiment.wording.brief for name, experiment in EXPERIMENTS.items()},
         "labelVerdicts": _columns(verdicts.labels),
         "classVerdicts": _columns(verdicts.classes),
         "cards": cards,

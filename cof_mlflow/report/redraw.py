@@ -9,14 +9,13 @@ import pandas as pd
 
 from cof_mlflow._util.errors import EditError, ImageError
 from cof_mlflow._util.hashing import rng_for
-from cof_mlflow.config.shortcut_test import ShortcutTest
-from cof_mlflow.controls.moved_mask import moved
-from cof_mlflow.controls.sampler import INPAINT_EDIT
-from cof_mlflow.controls.transplant import MaskedImage, swap, transplant
-from cof_mlflow.controls.trials import control_inpainter
+from cof_mlflow.config.shortcut_test import ShortcutTest, expected_labels
 from cof_mlflow.core.schema import Role, read_table
-from cof_mlflow.core.segment import CONTEXT, segment_of
+from cof_mlflow.core.segment import segment_of
 from cof_mlflow.datasets.dataset import Dataset
+from cof_mlflow.experiments.erasing import erased, moved_cue
+from cof_mlflow.experiments.moved_mask import moved
+from cof_mlflow.experiments.pasting import MaskedImage, swap, transplant
 from cof_mlflow.imaging import rle
 from cof_mlflow.imaging.region import Patch, Region, RGBImage, combined
 from cof_mlflow.looks import LOOKS
@@ -59,18 +58,20 @@ class _SampleRenderer:
     ) -> None:
         self._items = {item.image_id: item for item in dataset.items if item.image_id in image_ids}
         self._masks = rle.by_image(as_records(read_table(segments_file, [("image_id", "in", image_ids)])))
-        self._editor, self._inpainter, self._seed = editor, control_inpainter(), test.seed
-        self._expected = {label for labels in test.expect.values() for label in labels}
+        self._editor, self._seed, self._expected = editor, test.seed, expected_labels(test.expect)
         self._open_cached = functools.lru_cache(maxsize=1)(self._open)
 
     def draw(self, row: Row) -> Panels:
         masked, fitted = self._open_cached(row["image_id"])
         original = fitted(None)
         if row["donor_id"] is None:
-            region, patch, control = self._edited(row, masked.image)
+            masked = masked.with_context(_kept(row))
+            is_whole_cue = row["role"] == Role.REMOVAL
+            region, patch, control = self._erased(row, masked) if is_whole_cue else self._edited(row, masked.image)
             cue = outlined(original, region)
             if (source_id := row.get("control_source_id")) is not None:
-                control = swap(row["label"], masked, self._load_masked(source_id).shrunk(PANEL))[1]
+                source = self._load_masked(source_id).shrunk(PANEL).with_context(_kept(row))
+                control = swap(row["label"], masked, source)[1]
         elif row["look_value"] is not None:
             donor = self._items.get(row["donor_id"])
             patch, control = self._moved_look(row, masked.image)
@@ -86,8 +87,14 @@ class _SampleRenderer:
         masked = self._load_masked(image_id)
         return masked, fitter(masked.image, PANEL)
 
+    def _erased(self, row: Row, masked: MaskedImage) -> tuple[Region, Patch, Patch | None]:
+        region, control = masked.region(row["label"]), None
+        if row.get("control_class") is not None and row["control_source_id"] is None:
+            control = erased(row["edit"], masked.image, moved_cue(region, self._seed, row["image_id"]))
+        return region, erased(row["edit"], masked.image, region), control
+
     def _edited(self, row: Row, image: RGBImage) -> tuple[Region, Patch, Patch | None]:
-        image_id, editor = row["image_id"], self._inpainter if row["edit"] == INPAINT_EDIT else self._editor
+        image_id, editor = row["image_id"], self._editor
 
         def edit(region: Region, number: int, label: str, name: str) -> tuple[Region, Patch]:
             return region, editor.patch(name, image, segment_of(label, region), image_id, int(number))
@@ -115,11 +122,13 @@ class _SampleRenderer:
     def _transplanted(self, row: Row, recipient: MaskedImage) -> tuple[RGBImage, Patch, Patch | None]:
         label, classmate_id = row["label"], row.get("control_source_id")
         sources = (self._load_masked(name).shrunk(PANEL) for name in (row["donor_id"], classmate_id or row["donor_id"]))
-        recipient, donor, classmate = (
-            one.with_context(self._expected) if label == CONTEXT else one for one in (recipient, *sources)
-        )
-        _, patch, control = transplant(label, recipient, donor, classmate, self._expected)
+        recipient, donor, classmate = (one.with_context(_kept(row)) for one in (recipient, *sources))
+        _, patch, control = transplant(label, recipient, donor, classmate, _kept(row) or self._expected)
         return outlined(fit(donor.image, PANEL), donor.region(label)), patch, control if classmate_id else None
+
+
+def _kept(row: Row) -> list[str]:
+    return [] if row["kept"] is None else list(row["kept"])
 
 
 def members(row: Row) -> Iterable[tuple[int, str, str]]:

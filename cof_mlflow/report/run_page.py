@@ -15,7 +15,7 @@ from cof_mlflow.analysis.sets import set_table
 from cof_mlflow.core.schema import read_table
 from cof_mlflow.execution.compute import RunResults
 from cof_mlflow.report.concepts import example_addresses
-from cof_mlflow.report.cue_tables import SWAY_MEANING, VERDICT_MEANINGS, frequency_table, table_key
+from cof_mlflow.report.cue_tables import SWAY_MEANING, VERDICT_MEANINGS, describe_rule, frequency_table, table_key
 from cof_mlflow.report.finding import Conclusion
 from cof_mlflow.report.formats import as_markdown, as_records, markdown_text, readable_sets
 from cof_mlflow.report.page_data import Pictures, card, page_data
@@ -71,6 +71,7 @@ class RunPage:
             multilabel=data["multilabel"],
             frequencies=FREQUENCIES,
             verdict_meanings=VERDICT_MEANINGS,
+            rule=describe_rule(self.results.test.tolerance),
             sway_meaning=SWAY_MEANING,
             findings=[self._finding(row, chosen, pictures) for row in self.conclusion.concerns[:_MOST_FINDINGS]],
             sets=[card(row, pictures) for row in as_records(chosen.sets)],
@@ -102,7 +103,9 @@ class RunPage:
 
     def save_full_table(self, file: Path) -> None:
         cells = frequency_table(self.table, *reversed(FREQUENCIES))
-        key = "\n".join(f"- {markdown_text(line)}" for line in table_key(cells, self.results.test))
+        key = "\n".join(
+            f"- {markdown_text(line)}" for line in table_key(cells, self.results.test, self.results.verdicts)
+        )
         heading = f"# The Counterfactual Frequency (CoF) table of {markdown_text(self.run.title)}"
         exact = "`tables/cof.csv` has the exact figures with their intervals, and the files beside it split them up."
         file.write_text("\n\n".join([heading, as_markdown(cells), key, exact]) + "\n", encoding="utf-8")

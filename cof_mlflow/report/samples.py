@@ -5,14 +5,15 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from cof_mlflow.analysis.evidence import BY_EDIT, Evidence, Expect, controlled_piece, label_holders, paired_trials
-from cof_mlflow.analysis.multilabel import without_side
+from cof_mlflow.analysis.consequences import classes_concerned
 from cof_mlflow.analysis.run_tables import Piece, RunTables
 from cof_mlflow.analysis.selection import counted_edits
 from cof_mlflow.analysis.sets import flipping_sets
-from cof_mlflow.analysis.verdicts import CONCERNS, Verdicts
 from cof_mlflow.core.schema import Role
+from cof_mlflow.execution.compute import RunResults
+from cof_mlflow.experiments import EXPERIMENTS
 from cof_mlflow.report.cue_tables import headline
+from cof_mlflow.verdicts.verdict import CONCERNS, Verdicts
 
 _MOST_LISTED, _USUAL_PICTURED, _MOST_PICTURED = 2_000, 72, 240
 _EXAMPLES_BY_PLACE = (4, 2, 2, *[1] * 9)  # For the first finding, the second, and so on.
@@ -42,15 +43,17 @@ class ChosenSamples(NamedTuple):
         return pd.concat([self.evidence.assign(is_evidence=True), self.sets, flips])
 
 
-def choose_samples(run: RunTables, table: pd.DataFrame, verdicts: Verdicts, expect: Expect) -> ChosenSamples:
-    fragile, controlled = _fragile(run), controlled_piece(run)
-    flips = controlled.results.head(0)
+def choose_samples(results: RunResults, table: pd.DataFrame) -> ChosenSamples:
+    run, verdicts = results.tables, results.verdicts
+    fragile, controlled = _fragile(run), run.piece_with(set(results.trials["image_id"])).results
+    flips = controlled.head(0)
     for piece in run.pieces():  # Each piece's counterfactuals compete with the best so far.
         own = counted_edits(piece.results).query("flip")[piece.results.columns]
         flips = _flips(pd.concat([flips[own.columns], own]) if len(flips) else own, table, fragile["image_id"])
-    evidence = _evidence(controlled, verdicts, expect)
-    swapped = verdicts.labels.loc[verdicts.labels["evidence"] == Evidence.SWAP, "label"]
-    evidence, flips = (_with_controls(rows, controlled.results, swapped) for rows in (evidence, flips))
+    evidence = _evidence(controlled, results.trials, verdicts)
+    by_swap = [name for name, experiment in EXPERIMENTS.items() if experiment.control_role == Role.SWAP]
+    swapped = verdicts.labels.loc[verdicts.labels["experiment"].isin(by_swap), "label"]
+    evidence, flips = (_with_controls(rows, controlled, swapped) for rows in (evidence, flips))
     return ChosenSamples(evidence, flips, _sets(run), fragile)
 
 
@@ -76,39 +79,34 @@ def _flips(candidates: pd.DataFrame, table: pd.DataFrame, fragile: pd.Series) ->
     return flips[candidates.columns].assign(is_pictured=np.arange(len(flips)) < pictured)
 
 
-def _evidence(run: Piece, verdicts: Verdicts, expect: Expect) -> pd.DataFrame:
+def _evidence(results: pd.DataFrame, trials: pd.DataFrame, verdicts: Verdicts) -> pd.DataFrame:
     """For each finding, trials of the experiment behind it that beat their control. The classes take turns."""
     concerns = verdicts.labels[verdicts.labels["verdict"].isin(CONCERNS)]
-    if concerns.empty:
-        return run.results.head(0)
-    trials = paired_trials(*run, label_holders(*run, expect), expect)
-    trials = trials.assign(gain=trials["effect"] - trials["control"], **{"class": without_side(trials["class"])})
-    trials = trials[(trials["gain"] > 0) | ((trials["gain"] == 0) & (trials["score_gain"] > 0))]
-    trials = trials.sort_values(["gain", "score_gain"], ascending=False, kind="stable")
-    changes = run.results[run.results["role"].isin([Role.SEGMENT, Role.REMOVAL, Role.TRANSPLANT])]
+    trials = trials.assign(sway=trials["effect"] - trials["control"]).query("sway > 0")
+    trials = trials.sort_values("sway", ascending=False, kind="stable")
+    changes = results[results["role"].isin([Role.SEGMENT, Role.REMOVAL, Role.TRANSPLANT])]
     changes = changes.sort_values("edited_score", kind="stable")  # Of an image's segments, the one that matters most.
-    chosen = []
+    chosen = [results.head(0)]
     for row, wanted in zip(concerns.itertuples(), _EXAMPLES_BY_PLACE, strict=False):
-        own = trials[(trials["label"] == row.label) & (trials["evidence"] == row.evidence)]
-        own = own[own["edit"] == row.evidence_edit].drop_duplicates("image_id")
-        classes = verdicts.classes[
-            (verdicts.classes["label"] == row.label) & verdicts.classes["verdict"].isin(CONCERNS)
-        ]
-        own = own[own["class"].isin(classes["class"])] if len(classes) else own
-        own = own[own["gain"] == own["gain"].max()]  # A changed score stands in only if no prediction changed.
-        own = own.assign(repeat=own.groupby("donor_id").cumcount(), is_other=own["class"] != row.evidence_class)
+        own = trials[(trials["label"] == row.label) & (trials["experiment"] == row.experiment)]
+        own = own[own["edit"] == row.evidence_edit]
+        classes = classes_concerned(verdicts, row.label)
+        own = own[own["class"].isin(classes)] if own["class"].isin(classes).any() else own
+        own = own.drop_duplicates("image_id")
+        own = own.assign(repeat=own.groupby("copy_id").cumcount(), is_other=own["class"] != row.evidence_class)
         own = own.sort_values("repeat", kind="stable")
-        own = own.assign(turn=own.groupby("class").cumcount()).sort_values(["turn", "is_other"], kind="stable")
-        keys = _TRIAL_KEYS[:-1] if row.evidence in BY_EDIT else _TRIAL_KEYS
-        chosen.append(own.head(wanted)[keys].merge(changes).drop_duplicates(keys))
-    return pd.concat(chosen)[run.results.columns]
+        turn = own.groupby("class", dropna=False).cumcount()
+        own = own.assign(turn=turn).sort_values(["turn", "is_other"], kind="stable")
+        chosen.append(own.head(wanted)[_TRIAL_KEYS].merge(changes).drop_duplicates(_TRIAL_KEYS))
+    return pd.concat(chosen)[results.columns]
 
 
 def _with_controls(rows: pd.DataFrame, results: pd.DataFrame, swapped: pd.Series) -> pd.DataFrame:
-    """The edits of the `swapped` labels get their swap as the control, and other edits their moved mask."""
+    """The edits of the `swapped` cues get their swap as the control, and other edits their moved mask."""
     keys, results = [*_TRIAL_KEYS, "segment"], results[results["error"].isna()]
     swaps = results[(results["role"] == Role.SWAP) & results["label"].isin(swapped)].drop(columns=["edit", "segment"])
-    swaps = swaps.merge(results.loc[results["role"] == Role.SEGMENT, ["label", "image_id", "edit", "segment"]])
+    edits = results[results["role"].isin([Role.SEGMENT, Role.REMOVAL])]
+    swaps = swaps.merge(edits[["label", "image_id", "edit", "segment"]])
     others = results[results["role"].isin([Role.MOVED_MASK, Role.TRANSPLANT_CONTROL])]
     controls = pd.concat([swaps, others]) if len(swaps) else others
     controls = controls[[*keys, *_CONTROL_COLUMNS]].rename(columns=_CONTROL_COLUMNS).drop_duplicates(keys)

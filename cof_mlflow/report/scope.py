@@ -8,11 +8,14 @@ from cof_mlflow._util.errors import format_names
 from cof_mlflow.analysis.multilabel import class_names, is_multilabel
 from cof_mlflow.analysis.run_tables import RunTables
 from cof_mlflow.analysis.selection import distinct_images, explained_images
-from cof_mlflow.analysis.verdicts import FINDINGS, MIN_CLASS_RECIPIENTS, SIGN_MARGIN, Verdict, Verdicts
 from cof_mlflow.config.shortcut_test import ShortcutTest, concepts_by_label
 from cof_mlflow.core.segment import CONTEXT, UNRECOGNISED, CueKind
 from cof_mlflow.looks import LOOKS
+from cof_mlflow.report.evidence_text import describe_rare
 from cof_mlflow.report.wording import count, quoted
+from cof_mlflow.verdicts.verdict import FINDINGS, Verdict, Verdicts
+
+_MOVES_SCORES, _FEW_IMAGES = 0.1, 10  # They only choose what is mentioned.
 
 
 class Scope(NamedTuple):
@@ -29,12 +32,10 @@ def describe_scope(run: RunTables, verdicts: Verdicts, test: ShortcutTest) -> Sc
         tested.append(f"Edited with {format_names(edits['edit'].unique(), 4)}: {format_names(labels)}.")
     if len(verdicts.tested):
         tested.append(f"Given a verdict: {format_names(verdicts.tested['label'])}.")
-    not_tested = [*_untested_labels(verdicts, test), *_left_out(run, test), *_untested_images(run)]
+    not_tested = [*_untested_labels(verdicts, test, len(images)), *_left_out(run, test), *_untested_images(run)]
     not_tested += [*_one_sided_classes(images), *_outweighed(verdicts)]
     if verdicts.controlled and not any((rows["label"] == CONTEXT).any() for rows, _ in run.pieces()):
-        has_subject = (verdicts.labels["expected"] & verdicts.labels["label"].isin(labels)).any()
-        needs = "a new run that expects the subject from the start" if has_subject else "masks of the expected regions"
-        not_tested.append(f"Cues that matter only together. That test needs {needs}.")
+        not_tested.append("Cues that matter only together. That test needs masks of the subject.")
     if concepts_by_label(test):
         not_tested.append("A mark that is too rare or too varied to have been learned as a concept.")
     if not (test.looks and verdicts.controlled):
@@ -48,7 +49,7 @@ def describe_scope(run: RunTables, verdicts: Verdicts, test: ShortcutTest) -> Sc
     return Scope(tested, not_tested)
 
 
-def _untested_labels(verdicts: Verdicts, test: ShortcutTest) -> list[str]:
+def _untested_labels(verdicts: Verdicts, test: ShortcutTest, images: int) -> list[str]:
     if not verdicts.controlled:
         cause = "there are too few images or regions for controls" if test.controls else "the run has no controls"
         return [f"Whether the model relies on any cue, because {cause}."]
@@ -56,23 +57,23 @@ def _untested_labels(verdicts: Verdicts, test: ShortcutTest) -> list[str]:
         f"{quoted(rows['label'], 8)}, {'each ' * (len(rows) > 1)}because {gap}."
         for gap, rows in verdicts.untested.groupby("not_tested_because")
     ]
+    lines += [describe_rare(verdicts.rare, images)] if len(verdicts.rare) else []
     classes = verdicts.classes
     cleared = classes["label"].isin(verdicts.named(Verdict.NO_EVIDENCE)) & ~classes["expected"]
     if len(thin := classes[cleared & (classes["verdict"] == Verdict.TOO_FEW)]):
         named = format_names(thin["label"] + " in " + thin["class"], 4)
-        lines.append(f"Cues in classes with few images of them, which were tried only briefly: {named}.")
+        lines.append(f"New images of cues in classes that have few of them: {named}.")
     return lines
 
 
 def _outweighed(verdicts: Verdicts) -> list[str]:
     """A strong shortcut holds its images in their class, so a weaker cue only moves their scores."""
-    labels = verdicts.labels
     strong = [label for label in verdicts.named(*FINDINGS) if verdicts.kinds.get(label) != CueKind.SUBJECT]
-    cleared = labels[(labels["verdict"] == Verdict.NO_EVIDENCE) & ~labels["expected"]]
+    cleared = verdicts.cleared
     if not strong or cleared.empty:
         return []
     text = f"A weaker cue that is outweighed by {quoted(strong)}, so test again after a fix."
-    moving = cleared[(cleared["score_gain"] >= SIGN_MARGIN) & (cleared["score_gain_low"] > 0)]
+    moving = cleared[cleared["score_gain"] >= _MOVES_SCORES]
     if len(moving):
         names = quoted(moving.sort_values("score_gain", ascending=False, kind="stable")["label"])
         text += f" The scores already move with {names}."
@@ -82,7 +83,7 @@ def _outweighed(verdicts: Verdicts) -> list[str]:
 def _one_sided_classes(images: pd.DataFrame) -> list[str]:
     """A multi-label model's class needs images with it, to show what withholds it, and images without it."""
     given = images["original_classes"].explode().value_counts().reindex(class_names(images), fill_value=0)
-    few = MIN_CLASS_RECIPIENTS
+    few = _FEW_IMAGES
     cases = {
         "The classes that the model gave to no image": given == 0,
         f"Cues that withhold a class which the model gave to under {few} images": given.between(1, few - 1),

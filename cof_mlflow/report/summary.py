@@ -66,6 +66,7 @@ class Summary(BaseModel):
     in_memory: list[str] = []  # The segmenters and edits that were given as functions.
     out_of_budget: bool = False  # Whether the controls stopped for want of model calls.
     concepts: list[ConceptSummary] = []
+    rule_version: int = 1  # Of the rule that gave the verdicts.
     test_parts: dict[str, str]  # A hash of each part of the fingerprint.
 
     def cells(self) -> pd.DataFrame:

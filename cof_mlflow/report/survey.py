@@ -4,7 +4,7 @@ import pandas as pd
 
 from cof_mlflow._util.errors import format_names
 from cof_mlflow._util.redaction import redact_uri
-from cof_mlflow.analysis.evidence import Expect, expected_mask
+from cof_mlflow.config.shortcut_test import Expect, expected_mask
 from cof_mlflow.core.segment import CueKind
 from cof_mlflow.execution.survey import Survey
 from cof_mlflow.report.artifacts import Artifacts, save_summary, save_tables

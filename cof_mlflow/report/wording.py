@@ -1,20 +1,21 @@
 """Small phrases that the sentences and tables share."""
 
+import math
 from collections.abc import Iterable
 from typing import Any
 
 import pandas as pd
 
 from cof_mlflow.config.shortcut_test import ShortcutTest, edit_kinds
-from cof_mlflow.controls.sampler import INPAINT_EDIT
 from cof_mlflow.core.schema import LOOK_EDIT
-from cof_mlflow.edits.inpaint import Inpaint
+from cof_mlflow.experiments.erasing import EFFECTS
 from cof_mlflow.report.summary import ConceptSummary
 
 
 def count(number: float, noun: str) -> str:
-    """As in `1 class` and `3 classes`."""
-    return f"{number:,.0f} {noun}{'' if number == 1 else 'es' if noun.endswith('s') else 's'}"
+    """As in `1 class`, `3 classes` and `2 copies`."""
+    plural = f"{noun}es" if noun.endswith("s") else f"{noun[:-1]}ies" if noun.endswith("y") else f"{noun}s"
+    return f"{number:,.0f} {noun if number == 1 else plural}"
 
 
 def quoted(names: Iterable[str], limit: int = 3) -> str:
@@ -33,16 +34,27 @@ def cue_name(label: str, concepts: list[ConceptSummary]) -> str:
 
 def edit_effects(test: ShortcutTest) -> dict[str, str]:
     """What each edit does, by its name."""
-    ours = {LOOK_EDIT: "gives a whole image the look of another class", INPAINT_EDIT: Inpaint.effect}
+    ours = EFFECTS | {LOOK_EDIT: "gives a whole image the look of another class"}
     return ours | {name: kind.effect for name, kind in edit_kinds(test).items()}
 
 
+def is_true(value: Any) -> bool:
+    """A stored flag may be null."""
+    return bool(pd.notna(value) and value)
+
+
 def is_by_scores(row: Any) -> bool:
-    return bool(pd.notna(row.by_scores) and row.by_scores)
+    return is_true(row.by_scores)
+
+
+def rounded_up(share: float) -> float:
+    """To a whole percent. A printed bound then still holds, and lies on the same side of the tolerance."""
+    return math.nan if pd.isna(share) else math.ceil(100 * share) / 100
 
 
 def sway(row: Any) -> tuple[float, float, float]:
     """The number that decides the verdict of a row with `EVIDENCE_COLUMNS`, and the ends of its 95% interval."""
+    value, low, high = row.effect - row.control, row.gain_low, row.gain_high
     if is_by_scores(row):
-        return row.score_gain, row.score_gain_low, row.score_gain_high
-    return row.effect - row.control, row.gain_low, row.gain_high
+        value, low, high = row.score_gain, row.score_gain_low, row.score_gain_high
+    return value, -rounded_up(-low), rounded_up(high)

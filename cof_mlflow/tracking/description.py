@@ -5,7 +5,6 @@ from itertools import chain
 
 from cof_mlflow._util.errors import format_names
 from cof_mlflow._util.hashing import digest
-from cof_mlflow.analysis.verdicts import Verdict
 from cof_mlflow.report.finding import NO_EVIDENCE
 from cof_mlflow.report.formats import markdown_text
 from cof_mlflow.report.run_page import FULL_TABLE
@@ -15,6 +14,7 @@ from cof_mlflow.report.wording import count
 from cof_mlflow.tracking.history import GateRecord, HistoryEntry, Outcome, StandingFinding, VersionHistory
 from cof_mlflow.tracking.links import REPORT
 from cof_mlflow.tracking.stored_run import StoredRun
+from cof_mlflow.verdicts.verdict import Verdict
 
 BEGIN, END = "<!-- cof:begin -->", "<!-- cof:end -->"
 DESCRIPTION_LIMIT = 5_000  # The column's size. SQLite accepts more, which other databases would refuse.

@@ -15,15 +15,13 @@ import pandas as pd
 from pydantic import BaseModel, ValidationError
 
 from cof_mlflow._util.errors import CofError
-from cof_mlflow.analysis.evidence import BY_EDIT
 from cof_mlflow.analysis.selection import distinct_images
-from cof_mlflow.analysis.verdicts import CONCERNS, Verdict
 from cof_mlflow.config.shortcut_test import EVERY_CLASS, concepts_by_label, edit_kinds, is_expected
-from cof_mlflow.controls.sampler import INPAINT_EDIT
 from cof_mlflow.core.schema import Role
-from cof_mlflow.core.segment import REMAINDERS
+from cof_mlflow.core.segment import CONTEXT, REMAINDERS
 from cof_mlflow.tracking.stored_run import RUN_TAG_PREFIX, StoredRun
 from cof_mlflow.tracking.unity_catalog import max_tag_length
+from cof_mlflow.verdicts.verdict import CONCERNS, Verdict
 
 HISTORY_TAG_PREFIX = "cof_history_"
 _FORMAT = 1
@@ -101,8 +99,9 @@ def entry_of(run: StoredRun) -> HistoryEntry:
     findings, concepts, review_of = [], concepts_by_label(run.test), run.params.get("cof_review_of")
     for row in labels[labels["verdict"].isin(CONCERNS)].itertuples():
         class_name = None if pd.isna(row.evidence_class) else row.evidence_class
-        by_own_edit = row.evidence in BY_EDIT and row.evidence_edit != INPAINT_EDIT
+        by_own_edit = row.evidence_edit in edit_kinds(run.test)
         images = classes.get((row.label, class_name), row.images)
+        images = 0 if pd.isna(images) else int(images)
         edit, concept = row.evidence_edit if by_own_edit else None, concepts.get(row.label)
         findings.append(Finding(row.label, row.verdict, class_name, images, edit, concept.digest if concept else None))
     return HistoryEntry(
@@ -229,8 +228,8 @@ def _clears(run: StoredRun, finding: Finding) -> bool:
         return False  # The cue may merely have lost its mask.
     rows = run.verdicts.labels
     if finding.label in REMAINDERS:  # They have a verdict only while they are suspected.
-        tried = (run.results["label"] == finding.label) & (run.results["role"] == Role.TRANSPLANT)
-        return tried.any() and finding.label not in set(rows["label"]) and len(run.images) >= finding.images
+        tried = (run.results["label"] == CONTEXT) & (run.results["role"] == Role.TRANSPLANT)
+        return tried.any() and CONTEXT not in set(rows["label"]) and len(run.images) >= finding.images
     if finding.class_name is not None:
         rows = run.verdicts.classes[run.verdicts.classes["class"] == finding.class_name]
     rows = rows[(rows["label"] == finding.label) & (rows["images"] >= finding.images)]

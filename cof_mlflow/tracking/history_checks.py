@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from cof_mlflow.analysis.checks import Check, inconclusive
-from cof_mlflow.analysis.verdicts import Verdict
 from cof_mlflow.tracking.description import describe_standing
 from cof_mlflow.tracking.history import HistoryEntry, Outcome, VersionHistory
 from cof_mlflow.tracking.stored_run import StoredRun
+from cof_mlflow.verdicts.verdict import Verdict
 
 OTHER_TESTS = "other tests"
 _MAX_LISTED = 3

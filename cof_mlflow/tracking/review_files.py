@@ -7,13 +7,9 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
-import pyarrow.parquet as pq
 from PIL import Image
 
-from cof_mlflow.core import schema
-from cof_mlflow.core.schema import Role, read_table
-from cof_mlflow.core.segment import CONTEXT
+from cof_mlflow.core.schema import read_table, write_table
 from cof_mlflow.execution.compute import RunResults
 from cof_mlflow.report.artifacts import save_samples
 from cof_mlflow.report.concepts import CONCEPTS_FOLDER
@@ -26,16 +22,17 @@ from cof_mlflow.search.sets import set_name
 from cof_mlflow.tracking.stored_run import StoredRun
 
 
-def copy_files(run: StoredRun, names: Mapping[str, str], folder: Path, *, accepts_finding: bool) -> None:
+def copy_files(run: StoredRun, names: Mapping[str, str], folder: Path) -> None:
     shutil.copy(run.file("images.parquet"), folder)
-    _write(_renamed(run.segments, names), schema.SEGMENTS, folder / "segments.parquet")
-    # The context that was transplanted held the cue that is now accepted, so those trials no longer say anything.
-    results = run.results[run.results["label"] != CONTEXT] if accepts_finding else run.results
-    _write(_renamed_results(results, names), schema.RESULTS, folder / "results.parquet")
+    write_table(_renamed(run.segments, names), folder / "segments.parquet")
+    write_table(_renamed_results(run.results, names), folder / "results.parquet")
+    if run.has_model:  # Cues that get one name keep their own questions, so joining them hides no finding.
+        write_table(_renamed(run.questions, names), folder / "questions.parquet")
+        write_table(run.trials, folder / "trials.parquet")
     if run.summary.private:
         return
     if run.has_model:
-        _write(_renamed(read_table(run.file(THUMBNAILS_FILE)), names), schema.THUMBNAILS, folder / THUMBNAILS_FILE)
+        write_table(_renamed(read_table(run.file(THUMBNAILS_FILE)), names), folder / THUMBNAILS_FILE)
     if any(concept.images for concept in run.summary.concepts):
         shutil.copytree(run.file(CONCEPTS_FOLDER), folder / CONCEPTS_FOLDER)
 
@@ -62,11 +59,4 @@ def _renamed_results(results: pd.DataFrame, names: Mapping[str, str]) -> pd.Data
     members = results["labels"].dropna().map(lambda labels: [names.get(label, label) for label in labels])
     if len(members):
         results = results.assign(labels=members, label=members.map(set_name).combine_first(results["label"]))
-    # Two labels that now share a name may have had one donor and recipient, and those must identify a trial.
-    is_transplant = results["role"].isin([Role.TRANSPLANT, Role.TRANSPLANT_CONTROL])
-    return results[~(is_transplant & results.duplicated(["role", "label", "edit", "image_id", "donor_id"]))]
-
-
-def _write(table: pd.DataFrame, layout: pa.Schema, file: Path) -> None:
-    columns = [pa.array(table[column.name], column.type, from_pandas=True) for column in layout]
-    pq.write_table(pa.table(columns, layout), file)
+    return results

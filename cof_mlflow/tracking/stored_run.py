@@ -13,14 +13,15 @@ from mlflow.exceptions import MlflowException
 
 from cof_mlflow._util.errors import CofError, format_names
 from cof_mlflow.analysis.run_tables import RunTables
-from cof_mlflow.analysis.verdicts import Verdicts, judge_labels
 from cof_mlflow.config.shortcut_test import ShortcutTest, cue_kinds, read_stored_test
 from cof_mlflow.core.schema import read_table
 from cof_mlflow.report.summary import Summary
+from cof_mlflow.tracking import upgrade
 from cof_mlflow.tracking.errors import is_missing, mlflow_errors, store_name
 from cof_mlflow.tracking.links import run_page
 from cof_mlflow.tracking.models import NO_MODEL, resolve_model
 from cof_mlflow.tracking.unity_catalog import tag_slug
+from cof_mlflow.verdicts.verdict import RULE_VERSION, Verdicts
 
 RUN_TAG_PREFIX = "cof_run_id_"
 COMPARISON_TAG = "cof_comparison"  # On a run, the page of the latest comparison that it took part in.
@@ -111,7 +112,28 @@ class StoredRun:
 
     @cached_property
     def verdicts(self) -> Verdicts:
-        return judge_labels(self.tables, self.test.expect, cue_kinds(self.test))
+        """As they were given when the run was made, whatever today's rule would say."""
+        if (rule_version := self.summary.rule_version) > RULE_VERSION:
+            raise CofError(f"The run {self.run_id} was judged by a newer release. Upgrade cof-mlflow.")
+        if rule_version == 1:
+            rows = upgrade.verdicts_of_rule_1(self.file, self.tables, self.test, self.summary)
+        else:
+            rows = read_table(self.file("verdicts.parquet"))
+        return Verdicts.of(rows, cue_kinds(self.test), rule_version)
+
+    @property
+    def questions(self) -> pd.DataFrame:
+        return self._questions_and_trials[0]
+
+    @property
+    def trials(self) -> pd.DataFrame:
+        return self._questions_and_trials[1]
+
+    @cached_property
+    def _questions_and_trials(self) -> tuple[pd.DataFrame, pd.DataFrame]:
+        if self.summary.rule_version == 1:
+            return upgrade.trials_of_rule_1(self.tables, self.test)
+        return read_table(self.file("questions.parquet")), read_table(self.file("trials.parquet"))
 
     @property
     def model_title(self) -> str:

@@ -32,17 +32,18 @@ function bar(ratio, [low, high] = [NaN, NaN]) {
   return element("td", {className: "plot"}, element("div", {className: "track"}, filled, interval));
 }
 
-function reason(judged) {
+function reason(data, judged) {
   if (judged.verdict === "too few") return `No verdict, because ${judged.not_tested_because ?? "no control was made for it"}.`;
   if (!judged.evidence) return "The part of an image that no mask covers. It gets no verdict.";
-  const [value, low, high] = (judged.by_scores ? [judged.score_gain, judged.score_gain_low, judged.score_gain_high]
-    : [judged.effect - judged.control, judged.gain_low, judged.gain_high]).map(one => percent(one, 0).replace("-0%", "0%"));
-  const how = {transplant: judged.evidence_edit === "match donor" ? "Given to other classes" : "Pasted into other classes",
-    "moved mask": "Edited away", swap: "Edited away", replacement: "Replaced"}[judged.evidence];
+  const [value, low, high] = judged.by_scores ? [judged.score_gain, judged.score_gain_low, judged.score_gain_high]
+    : [judged.effect - judged.control, judged.gain_low, judged.gain_high];
+  const whole = (share, round) => `${round(100 * share) || 0}%`;  // Bounds are rounded outward, so that they still hold.
+  const whose = judged.evidence_class && ` for ${judged.evidence_class}`;
+  if (!judged.trials) return [bold(`Sway at most ${whole(high, Math.ceil)}`), whose, ". Its edits flip so few images that they need no control."];
   const [effect, control] = [judged.effect, judged.control].map(share => Math.round(share * judged.trials));
-  return [bold(`${judged.by_scores ? "Sway in scores" : "Sway"} ${value}`), low !== "-" && ` (${low} to ${high})`,
-    judged.evidence_class && ` for ${judged.evidence_class}`,
-    `. ${how}, it ${judged.evidence === "transplant" && !judged.turns_class_off ? "won the answer for its class" : "changed the answer"} in ${effect} of ${count(judged.trials, "trial")}, and the control in ${control}.`];
+  return [bold(`${judged.by_scores ? "Sway in scores" : "Sway"} ${whole(value, Math.round)}`),
+    ` (${whole(low, Math.floor)} to ${whole(high, Math.ceil)})`, whose, judged.too_rare && `, from only ${judged.copies} of its copies`,
+    `. ${data.experiments[judged.experiment]}, it ${judged.evidence === "transplant" && !judged.turns_class_off ? "won the answer for its class" : "changed the answer"} in ${effect} of ${count(judged.trials, "trial")}, and the control in ${control}.`];
 }
 
 function cueHeading(data, {label, judged}) {
@@ -50,7 +51,7 @@ function cueHeading(data, {label, judged}) {
   return element("tr", {className: "cue"}, element("th", {scope: "rowgroup", colSpan: 3},
     element("span", {className: "name"}, label), guess && small(guess),
     judged.verdict && element("span", {className: "verdict", "data-verdict": judged.verdict}, judged.verdict),
-    data.controlled && element("span", {className: "reason"}, reason(judged))));
+    data.controlled && element("span", {className: "reason"}, reason(data, judged))));
 }
 
 function chartRow(data, row, frequency, largest, isOpen, toggle) {

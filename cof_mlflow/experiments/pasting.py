@@ -11,7 +11,7 @@ from cof_mlflow.imaging import rle
 from cof_mlflow.imaging.region import Mask, Patch, Region, RGBImage
 
 # A mask that covers this share of the image or more follows the subject's outline, and pasting it can hide the subject.
-_LARGE_AREA = 0.2
+LARGE_AREA = 0.2
 # From this IoU on, a recipient's label is a counterpart: it plays the same part, like grass where the donor has water.
 _MIN_COUNTERPART_IOU = 0.3
 _MIN_SOURCE_SIDE, _OVERSAMPLING = 640, 4
@@ -36,7 +36,7 @@ class MaskedImage:
         return self._shrunk_regions[label]
 
     def with_context(self, subjects: Collection[str]) -> "MaskedImage":
-        """This image with one more label, for everything outside its subjects, if it has any."""
+        """This image with one more label, for everything outside these `subjects`, if it has any of them."""
         masks = [mask for label in self.labels if label in subjects for mask in self._encoded[label].values()]
         if not masks or not (outside := ~rle.region(rle.union(masks)).mask).any():
             return self
@@ -95,7 +95,7 @@ def destination(
     if host_label is not None:
         return host_label, recipient.region(host_label)
     region = _resize_region(Region.of(_without_rim(donor_region.mask, _CLEARANCE)), recipient.image.shape[:2])
-    if donor_region.area >= _LARGE_AREA and spared:
+    if donor_region.area >= LARGE_AREA and spared:
         free = region.mask & ~np.any([recipient.region(name).mask for name in spared], axis=0)
         region = Region.of(free) if free.any() else region
     return None, region
@@ -103,7 +103,7 @@ def destination(
 
 def _counterpart(donor_region: Region, recipient: MaskedImage, donor: MaskedImage, spared: list[str]) -> str | None:
     """The recipient's label that best overlaps a large donor region, among the labels that the donor lacks."""
-    if donor_region.area < _LARGE_AREA:
+    if donor_region.area < LARGE_AREA:
         return None
     mask = donor_region.mask
     candidates = [label for label in recipient.labels if label not in (*donor.labels, *spared, UNRECOGNISED)]
@@ -120,7 +120,7 @@ def _counterpart(donor_region: Region, recipient: MaskedImage, donor: MaskedImag
 def _without_rim(mask: Mask, rim_width: float) -> Mask:
     """A large mask without its rim, where an inexact mask holds parts of the subject. A thin mask stays whole."""
     area = np.count_nonzero(mask)
-    if area < _LARGE_AREA * mask.size or area == mask.size:
+    if area < LARGE_AREA * mask.size or area == mask.size:
         return mask
     core = cv2.distanceTransform(mask.view(np.uint8), cv2.DIST_C, 3) > max(1, rim_width * min(mask.shape))
     return core if np.count_nonzero(core) >= area / 4 else mask
@@ -128,7 +128,7 @@ def _without_rim(mask: Mask, rim_width: float) -> Mask:
 
 def _stretch_content(image: RGBImage, source: Region, target: Region) -> RGBImage:
     """The source region's pixels with its holes filled, stretched from its window to the target's."""
-    core = source.inside if source.area < _LARGE_AREA else _without_rim(source.mask, _RIM)[source.window]
+    core = source.inside if source.area < LARGE_AREA else _without_rim(source.mask, _RIM)[source.window]
     return _resize(_fill_holes(image[source.window], core), target.inside.shape)
 
 

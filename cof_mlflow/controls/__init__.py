@@ -1,1 +1,0 @@
-"""Transplants and moved masks: the experiments that tell reliance on a label from the effect of any large edit."""

@@ -1,0 +1,173 @@
+"""Draws the trials of a run, round by round, and keeps their outcomes.
+
+A round depends only on the seed and on the results before it, so a resumed run and a run on Spark make the same trials.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+
+from cof_mlflow.analysis.multilabel import is_absence, opposite
+from cof_mlflow.config.shortcut_test import ShortcutTest, expected_labels, expected_mask
+from cof_mlflow.core import schema
+from cof_mlflow.execution.cue_facts import CueFacts
+from cof_mlflow.experiments import EXPERIMENTS, with_properties
+from cof_mlflow.experiments.answers import Answers
+from cof_mlflow.experiments.experiment import Cue, Question, Trial
+from cof_mlflow.experiments.image_pool import ImagePool
+from cof_mlflow.experiments.together import add_context
+from cof_mlflow.experiments.workbench import Job
+from cof_mlflow.verdicts.budget import Stage, default_budget, wanted_trials
+from cof_mlflow.verdicts.rule import Answer, answer_questions, trials_to_clear
+
+_FIRST_ROUND_SHARE = 0.6  # Of the budget. The rest is for following up what it shows.
+_LAST_STAGE_SHARE = 0.1  # Of the budget, which the earlier stages leave over.
+
+
+class _Draw:
+    """One question's trials. They are taken in their order, and none is skipped."""
+
+    def __init__(self, question: Question, trials: Iterable[Trial]) -> None:
+        self.question, self._trials = question, iter(trials)
+        self.upcoming, self.answered = next(self._trials, None), 0
+        self.waiting: list[Trial] = []
+
+    def take(self) -> None:
+        assert self.upcoming is not None
+        self.waiting.append(self.upcoming)
+        self.upcoming = next(self._trials, None)
+
+
+class Planner:
+    def __init__(self, facts: CueFacts, test: ShortcutTest) -> None:
+        self._facts, self._pool, self._test = facts, facts.pool, test
+        self._draws: list[_Draw] = []
+        self._question_rows: list[dict[str, Any]] = []
+        self._trial_rows: list[dict[str, Any]] = []
+        self._made: set[Job] = set()
+        self._turned: dict[str, dict[int, None]] = defaultdict(dict)  # The donors that beat their control, by cue.
+        self._ask(facts.cues, Stage.FIRST, Stage.SECOND)
+        self._is_last_stage = False
+        to_screen = 2 * trials_to_clear(test.tolerance) * len(facts.cues)
+        self.budget = test.control_calls or default_budget(facts.edit_calls, to_screen)
+        self.spent = 0
+        self.ran_out = False  # Whether the budget stopped a trial that was wanted.
+
+    @property
+    def questions(self) -> pd.DataFrame:
+        return schema.to_frame(pa.Table.from_pylist(self._question_rows, schema.QUESTIONS))
+
+    @property
+    def trials(self) -> pd.DataFrame:
+        return schema.to_frame(pa.Table.from_pylist(self._trial_rows, schema.TRIALS))
+
+    @property
+    def waiting(self) -> list[Trial]:
+        """The trials that were drawn and have no outcome yet. There are none at the end."""
+        return [trial for draw in self._draws for trial in draw.waiting]
+
+    def next_round(self) -> list[Job]:
+        """Draws more trials, and returns the jobs that they need, sorted by image."""
+        answers = self._answers()
+        jobs = self._afford(wanted_trials(answers, self._test.tolerance))
+        if not self.waiting and not self._is_last_stage:
+            self._begin_last_stage(answers)
+            return self.next_round()
+        return sorted(jobs, key=lambda job: self._pool.number(job.image_id))
+
+    def record(self, answers: Answers) -> None:
+        """Reads the outcomes of the waiting trials. One on which an edit or the model failed does not count."""
+        for number, draw in enumerate(self._draws):
+            experiment = draw.question.experiment
+            for trial in draw.waiting:
+                if (outcome := experiment.outcome(trial, answers)) is None:
+                    continue
+                draw.answered += 1
+                self._trial_rows.append(trial_row(number, trial, outcome, self._pool))
+                if outcome == (1, 0) and experiment.stage == Stage.FIRST and not experiment.in_scores:
+                    self._turned[draw.question.cue.label][trial.copy] = None
+            draw.waiting = []
+
+    def _ask(self, cues: Iterable[Cue], *stages: Stage) -> None:
+        for cue in cues:
+            for experiment in (one for one in EXPERIMENTS.values() if one.stage in stages):
+                for question in experiment.questions(cue, self._pool):
+                    self._draws.append(_Draw(question, experiment.trials(question, self._pool)))
+                    self._question_rows.append(question_row(question, self._facts))
+
+    def _answers(self) -> pd.DataFrame:
+        answers = answer_questions(with_properties(self.questions), self.trials, self._test.tolerance)
+        has_more = pd.Series([draw.upcoming is not None for draw in self._draws], dtype=bool)
+        return answers.assign(has_more=has_more, expected=expected_mask(answers, self._test.expect))
+
+    def _begin_last_stage(self, answers: pd.DataFrame) -> None:
+        self._is_last_stage = True
+        kept = {*answers.loc[answers["answer"] <= Answer.SUSPECTED, "label"], *expected_labels(self._test.expect)}
+        others = [
+            replace(cue, stood_out=list(dict.fromkeys([*cue.stood_out, *self._turned[cue.label]])))
+            for cue in self._facts.cues
+            if cue.label not in kept
+        ]
+        regions = [cue.label for cue in self._facts.cues if cue.label in kept and not cue.is_look]
+        # If the expected regions have no masks, the context would hold the subject.
+        subjects = expected_labels(self._test.expect).difference(self._test.looks)
+        has_context = regions and (not subjects or subjects.intersection(regions))
+        context = [add_context(self._pool, regions, self._facts.class_names)] if has_context else []
+        self._ask([*context, *others], Stage.LAST)
+
+    def _afford(self, wanted: pd.Series) -> list[Job]:
+        """Takes the wanted trials while the budget lasts, and then any whose pictures exist anyway."""
+        share = 1 if self._is_last_stage else 1 - _LAST_STAGE_SHARE if self.spent else _FIRST_ROUND_SHARE
+        limit, is_follow_up, jobs = share * self.budget, self.spent > 0, []
+        # In the first round every question gets one trial before any gets more, so that a short budget is spread.
+        for totals in [wanted] if is_follow_up else [wanted.clip(upper=1), wanted]:
+            for number, total in totals.items():
+                draw = self._draws[number]
+                while draw.upcoming and draw.answered + len(draw.waiting) < total and self.spent < limit:
+                    for job in (job for job in draw.upcoming.jobs if job not in self._made):
+                        self._made.add(job)
+                        self.spent += job.calls
+                        jobs.append(replace(job, follow_up=is_follow_up))
+                    draw.take()
+        self.ran_out = len(wanted) > 0 and self.spent >= limit
+        for draw in self._draws:
+            # A question that the paper's edits have settled would only be unsettled by a few trials.
+            while draw.upcoming and (draw.answered or not draw.question.flips) and self._is_made(draw.upcoming):
+                draw.take()
+        return jobs
+
+    def _is_made(self, trial: Trial) -> bool:
+        return self._made.issuperset(trial.jobs)
+
+
+def question_row(question: Question, facts: CueFacts) -> dict[str, Any]:
+    side, label = question.side, question.cue.label
+    edited, flipped = question.flips or (None, None)
+    return {
+        "label": label,
+        "cue": label,
+        "class": opposite(side) if side and is_absence(side) else side,
+        "original_class": facts.class_names.get(side or ""),
+        "turns_class_off": is_absence(side),
+        "experiment": question.experiment.name,
+        "edit": question.edit,
+        "images": question.images,
+        "cue_images": len(facts.pool.holders(label, None)),
+        "edited": edited,
+        "flipped": flipped,
+    }
+
+
+def trial_row(question: int, trial: Trial, outcome: tuple[float, float], pool: ImagePool) -> dict[str, Any]:
+    return {
+        "question": question,
+        "image_id": trial.change.image_id,
+        "donor_id": trial.change.donor_id,
+        "copy_id": pool.image_id(trial.copy),
+        "effect": float(outcome[0]),
+        "control": float(outcome[1]),
+    }

@@ -1,0 +1,141 @@
+"""Gives each cue, and each cue in each class, the verdict of its gravest answer."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+
+from cof_mlflow.config.shortcut_test import EVERY_CLASS, Expect, expected_mask
+from cof_mlflow.core import schema
+from cof_mlflow.core.segment import CONTEXT, LOOK_PREFIX, CueKind
+from cof_mlflow.verdicts.rule import ENOUGH_COPIES, MAX_FAILED, Answer
+from cof_mlflow.verdicts.verdict import Gap, Verdict, Verdicts
+
+# A transplant of scenery also carries any mark or look in it. So of two findings of about one strength, the narrower
+# cue is the likelier cause. These weights only order the findings.
+_LEAD_WEIGHTS = dict.fromkeys([CueKind.ARTEFACT, CueKind.DETAIL, CueKind.LOOK], 1.5)
+_SCORE_COLUMNS = ["score_gain", "score_gain_low", "score_gain_high"]
+_GAPS = {Answer.NO_ROOM: Gap.NO_ROOM.value, Answer.UNTESTED: Gap.FEW_TRIALS.value, Answer.RARE: Gap.RARE.value}
+
+
+def judge_cues(
+    answers: pd.DataFrame, holders: pd.DataFrame, expect: Expect, kinds: Mapping[str, CueKind], run_images: int
+) -> Verdicts:
+    """The verdicts of a run over `run_images` images.
+
+    Args:
+        answers: What `answer_questions` returns, with each experiment's `evidence`, `in_scores` and `stage`.
+        holders: For each `label` and `class`, which is null for all classes together: the `images` with the cue,
+            those whose mask is `usable`, and those in which an edit was `made`.
+        expect: The cues that the model may rely on.
+        kinds: What sort of thing each of a scan's cues is.
+        run_images: The number of different images in the run.
+    """
+    answers = _with_both_measures(answers.assign(expected=expected_mask(answers, expect)))
+    answers = answers.assign(more_images=np.ceil(run_images * (answers["more_data"] - 1) / 10) * 10)
+    context = answers[answers["label"] == CONTEXT].groupby(["label", "class"], dropna=False, as_index=False)["images"]
+    holders = pd.concat([holders, context.max().assign(usable=lambda rows: rows["images"], made=np.inf)])
+    if _lacks_context(answers):
+        holders.loc[-1, ["label", "images", "usable", "made"]] = CONTEXT, run_images, run_images, run_images
+
+    # Where only some classes expect a cue, its sway over all classes says nothing against the others.
+    partly = {label for name, labels in expect.items() if name != EVERY_CLASS for label in labels}
+    is_pooled = answers["class"].isna()
+    of_cues = answers[~(is_pooled & answers["label"].isin(partly) & ~answers["expected"])]
+    finding = Verdict.SHORTCUT if expect else Verdict.RELIED_ON
+    cues = _judged(of_cues, holders[holders["class"].isna()], ["label"], finding, expect)
+    classes = _judged(answers[~is_pooled], holders.dropna(subset="class"), ["label", "class"], finding, expect)
+    rows = pd.concat([_gravest_first(cues, kinds).assign(**{"class": None}), classes], ignore_index=True)
+    # The context is no cue of the table, so it is listed only while it stands in the way.
+    is_listed = (rows["label"] != CONTEXT) | ~(
+        (rows["verdict"] == Verdict.NO_EVIDENCE) | (rows["not_tested_because"] == Gap.RARE)
+    )
+    return Verdicts.of(schema.typed(rows[is_listed & (answers["trials"].sum() > 0)], schema.VERDICTS), kinds)
+
+
+def _lacks_context(answers: pd.DataFrame) -> bool:
+    """Whether regions are expected, and the run did not try what lies around them, since it knew of none to keep."""
+    has_subject = (answers["expected"] & ~answers["label"].str.startswith(LOOK_PREFIX)).any()
+    return bool(has_subject and not (answers["label"] == CONTEXT).any())
+
+
+def _with_both_measures(answers: pd.DataFrame) -> pd.DataFrame:
+    """A stored row shows an experiment in predictions and in scores, which are two questions on the same pictures."""
+    keys = ["cue", "class", "turns_class_off", "evidence", "edit"]
+    in_predictions = answers.loc[~answers["in_scores"], [*keys, "effect", "control", "trials", "low", "high"]]
+    in_scores = answers.loc[answers["in_scores"], [*keys, "sway", "low", "high"]]
+    in_predictions = answers[keys].merge(in_predictions.drop_duplicates(keys), how="left").set_axis(answers.index)
+    in_scores = answers[keys].merge(in_scores, how="left").set_axis(answers.index)
+    own = answers[in_predictions.columns].mask(answers["in_scores"], in_predictions, axis=0)
+    return answers.assign(
+        **own[["effect", "control", "trials"]],
+        gain_low=own["low"].where(own["trials"] > 0),
+        gain_high=own["high"],
+        score_gain=in_scores["sway"],
+        score_gain_low=in_scores["low"].where(in_scores["sway"].notna()),
+        score_gain_high=in_scores["high"].where(in_scores["sway"].notna()),
+        by_scores=answers["in_scores"],
+        evidence_class=answers["class"],
+        evidence_edit=answers["edit"],
+    )
+
+
+def _judged(
+    answers: pd.DataFrame, holders: pd.DataFrame, keys: list[str], finding: Verdict, expect: Expect
+) -> pd.DataFrame:
+    """A row for each row of `holders`, with the question that speaks for it."""
+    answers = answers.merge(holders[[*keys, "usable"]])
+    # A common cue is not called rare because a small class has few copies of it, nor is a rare one cleared by half.
+    is_too_rare = (answers["answer"] == Answer.RARE) & (answers["usable"] < ENOUGH_COPIES)
+    is_too_rare &= answers["images"] >= answers["usable"]
+    gravity = answers["answer"].mask(is_too_rare, Answer.CLEARED - 0.5)
+    # What is expected comes after all that holds a model back. Of that, a finding says the most.
+    is_harmless = answers["expected"] & (answers["answer"] < Answer.CLEARED)
+    gravity = gravity.mask(is_harmless, Answer.UNTESTED + 0.1 * (1 + answers["answer"]))
+    is_concern = answers["answer"] <= Answer.SUSPECTED
+    answers = answers.assign(
+        gravity=gravity,
+        is_open=~answers["is_shown"],
+        turn=answers["stage"].where(answers["answer"] == Answer.FINDING, 0),
+        is_rough=(answers["allowance"] > 0) & (answers["answer"] != Answer.SUSPECTED),
+        strength=(answers["low"] - answers["allowance"]).where(is_concern, answers["high"]),
+        too_rare=answers["is_rare"] & ~answers["is_shown"] & (answers["answer"] != Answer.CLEARED),
+    )
+    order = ["gravity", "is_open", "turn", "is_rough", "strength"]
+    leading = answers.sort_values(order, ascending=[True] * 4 + [False], kind="stable").drop_duplicates(keys)
+    rows = holders[[*keys, "images", "usable", "made"]].merge(leading.drop(columns=["images", "usable"]), how="left")
+    rows["expected"] = rows["expected"].fillna(rows["label"].isin(expect.get(EVERY_CLASS, []))).astype(bool)
+
+    gap = rows["answer"].fillna(Answer.UNTESTED).map(_GAPS).astype(object)
+    gap = gap.mask(rows["made"] < (1 - MAX_FAILED) * rows["images"], Gap.EDITS_FAILED.value)
+    gap = gap.mask((2 * rows["usable"] < rows["images"]) & (rows["usable"] < ENOUGH_COPIES), Gap.COVERS_PICTURE.value)
+    is_found, is_suspected = rows["answer"] == Answer.FINDING, rows["answer"] == Answer.SUSPECTED
+    cases = {
+        Verdict.EXPECTED: (is_found | (is_suspected & rows["is_shown"].eq(True))) & rows["expected"],
+        finding: is_found,
+        Verdict.SUSPECTED: is_suspected & ~rows["expected"],
+        Verdict.TOO_FEW: is_suspected | gap.notna(),
+    }
+    verdict = np.select(list(cases.values()), [name.value for name in cases], Verdict.NO_EVIDENCE.value)
+    # A cleared cue shows its largest sway in scores too, whichever experiment gave it.
+    scores = answers.sort_values("score_gain", ascending=False, kind="stable").drop_duplicates(keys)
+    scores = rows[keys].merge(scores, how="left")[_SCORE_COLUMNS]
+    rows[_SCORE_COLUMNS] = scores.where(pd.Series(verdict == Verdict.NO_EVIDENCE), rows[_SCORE_COLUMNS], axis=0)
+    return rows.assign(
+        verdict=verdict,
+        unseen=rows["high"].where(verdict == Verdict.NO_EVIDENCE),
+        more_images=rows["more_images"].where((verdict == Verdict.SUSPECTED) & rows["can_convict"].eq(True)),
+        not_tested_because=gap.fillna(Gap.FEW_TRIALS.value).where(verdict == Verdict.TOO_FEW),
+    )
+
+
+def _gravest_first(rows: pd.DataFrame, kinds: Mapping[str, CueKind]) -> pd.DataFrame:
+    """Within one verdict the strongest comes first, and a likely subject last."""
+    kind = rows["label"].map(kinds)
+    weight = kind.map(_LEAD_WEIGHTS).astype(float).fillna(1)
+    rows = rows.assign(
+        order=rows["verdict"].map(list(Verdict).index),
+        is_last=(kind == CueKind.SUBJECT) | (rows["label"] == CONTEXT),
+        strength=(rows["sway"] - rows["allowance"]) * weight,
+    )
+    return rows.sort_values(["order", "is_last", "strength", "label"], ascending=[True, True, False, True])

@@ -1,0 +1,28 @@
+version: 1
+name: corners
+segmenters:
+- {kind: grid, name: 'grid:2', cells: 2}
+labels:
+  unrecognised: false
+  merge: {}
+  keep: []
+  drop: []
+  min_area: 0.0
+  dilate: 0
+edits:
+- {kind: fill, name: 'fill:blue', colour: blue}
+edits_by_label: {}
+looks: []
+expect:
+  '*': [top left]
+search: [single]
+sets: {budget: 100, target: null}
+controls: true
+control_calls: null
+seed: 0
+classifier: {preprocess: null, mean: null, std: null, resize: null, crop: null, layout: null, channels: null, classes: null,
+  input: null, outputs: null, threshold: null, output: null}
+columns:
+  image: null
+  classes: []
+window: null
