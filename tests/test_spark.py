@@ -17,6 +17,7 @@ from scenes import PLANTED, PLANTED_FLAGS, flips, free_port, planted_flips, stop
 
 from cof_mlflow import CofError, explain, load_run
 from cof_mlflow._util.devices import device_among
+from cof_mlflow.core.schema import Role
 from cof_mlflow.datasets.s3 import S3Object
 from cof_mlflow.execution import spark_worker
 
@@ -126,9 +127,7 @@ class TestOnACluster:
 
         local = explain(model, **options)
         assert len({mlflow.get_run(run.run_id).inputs.dataset_inputs[0].dataset.digest for run in (shared, local)}) == 1
-        assert set(local.results["role"]) == set(
-            ["segment", "control", "removal", "swap", "transplant", "transplant_control"]
-        )
+        assert set(local.results["role"]) == set(Role) - {Role.SET, Role.SET_STEP}
         for table in ("results", "images", "segments"):
             pd.testing.assert_frame_equal(getattr(shared, table), getattr(local, table))
 

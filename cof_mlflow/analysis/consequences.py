@@ -54,7 +54,7 @@ def look_side(label: str, images: pd.DataFrame, classes: list[str] | None = None
 
 
 def classes_concerned(verdicts: Verdicts, label: str) -> list[str]:
-    """The classes in which the label has a finding or signs of one, the strongest first."""
+    """The classes in which the cue is a finding or is suspected, the strongest first."""
     rows = verdicts.classes[(verdicts.classes["label"] == label) & verdicts.classes["verdict"].isin(CONCERNS)]
     return list(rows.sort_values("gain_low", ascending=False, kind="stable")["class"])
 

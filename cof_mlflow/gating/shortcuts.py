@@ -30,7 +30,7 @@ def check_shortcuts(verdicts: Verdicts, out_of_budget: bool, run_id: str = "RUN"
     for row in suspected.head(3).itertuples():
         yield inconclusive(name, describe_suspicion(row, out_of_budget))
     if len(suspected) > 3:
-        yield inconclusive(name, f"There are also signs of reliance on {format_names(suspected['label'][3:])}.")
+        yield inconclusive(name, f"Also suspected: {format_names(suspected['label'][3:])}.")
 
     untested = verdicts.untested
     untested = untested[

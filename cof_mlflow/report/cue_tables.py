@@ -93,6 +93,8 @@ def sway_cell(row: Any) -> str:
     if pd.isna(value):
         return f"at most {high:.0%}{whose}"
     interval = "" if pd.isna(low) else f" ({100 * low:z.0f} to {100 * high:z.0f})"
+    if row.verdict == Verdict.NO_EVIDENCE and pd.notna(high):
+        return f"{value:z.0%} (at most {100 * high:z.0f}){whose}"
     notes = [" in scores" * is_by_scores(row), " against a swap" * (row.evidence == "swap")]
     notes += [f" from {count(row.copies, 'copy')}"] if is_true(row.too_rare) else []
     return f"{value:z.0%}{interval}{''.join(notes)}{whose}"
