@@ -13,6 +13,7 @@ from cof_mlflow.analysis.run_tables import RunTables
 from cof_mlflow.analysis.statistics import change_interval, ratio_interval
 from cof_mlflow.core import schema
 from cof_mlflow.gating.baseline import check_baseline
+from cof_mlflow.gating.reasons import Outcome, outcome_of
 
 
 def tables(results: dict[str, object], correct: np.ndarray) -> RunTables:
@@ -71,7 +72,7 @@ def gate_fails(seed: int, labels: int, first_rate: float, rates: float) -> bool:
         flips = rng.random((100, labels)) < fragility * chances
         runs.append(tables(edits(image, label, flips.ravel()), rng.random(100) < 0.9))
     no_trials = schema.typed(pd.DataFrame(), schema.QUESTIONS).join(schema.typed(pd.DataFrame(), schema.TRIALS))
-    return not all(check.passed for check in check_baseline(*runs, [no_trials] * 2, {}))
+    return outcome_of(check_baseline(*runs, [no_trials] * 2, {})) != Outcome.PASSED
 
 
 def main() -> None:

@@ -11,12 +11,13 @@ import pandas as pd
 import torch
 
 from cof_mlflow import GateResult, Segment, ShortcutTest
-from cof_mlflow.analysis import checks
 from cof_mlflow.classifiers.classifier import Classifier
 from cof_mlflow.classifiers.loaded_model import LoadedModel
 from cof_mlflow.datasets import open_dataset
 from cof_mlflow.execution.compute import RunResults, compute_results
+from cof_mlflow.gating.evidence import check_coverage, check_predictions
 from cof_mlflow.gating.shortcuts import check_shortcuts
+from cof_mlflow.report.gate_result import checks_of
 from cof_mlflow.verdicts.verdict import Verdict
 
 Predict = Callable[[np.ndarray], np.ndarray]
@@ -43,8 +44,8 @@ def explain_and_gate(
     classifier = Classifier(model, shortcut_test.classifier, images[:4], [])
     with tempfile.TemporaryDirectory() as folder:
         run = compute_results(classifier, open_dataset(images), shortcut_test, Path(folder))
-    found = [*checks.check_evidence(run.tables, shortcut_test.expect), *checks.check_classes(run.tables)]
-    gate = GateResult([*found, *check_shortcuts(run.verdicts, run.out_of_budget)])
+    found = [*check_coverage(run.tables, shortcut_test.expect), *check_predictions(run.tables)]
+    gate = GateResult(checks_of([*found, *check_shortcuts(run.verdicts, run.out_of_budget, "RUN")]))
     concerns = run.verdicts.labels[run.verdicts.labels["verdict"].isin([Verdict.SHORTCUT, Verdict.SUSPECTED])]
     return run, {
         "outcome": gate.outcome,

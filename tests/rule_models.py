@@ -11,12 +11,13 @@ from typing import NamedTuple
 import numpy as np
 
 from cof_mlflow import GateResult, Segment, ShortcutTest
-from cof_mlflow.analysis import checks
 from cof_mlflow.classifiers.classifier import Classifier
 from cof_mlflow.classifiers.loaded_model import LoadedModel
 from cof_mlflow.datasets import open_dataset
 from cof_mlflow.execution.compute import compute_results
+from cof_mlflow.gating.evidence import check_coverage, check_predictions
 from cof_mlflow.gating.shortcuts import check_shortcuts
+from cof_mlflow.report.gate_result import checks_of
 
 WINDOWS = {"animal": np.s_[10:22, 10:22], "ground": np.s_[25:, :], "mark": np.s_[1:6, 1:6], "sky": np.s_[:6, 12:]}
 
@@ -83,5 +84,7 @@ def judged(model, images, masked=("animal", "ground", "mark"), **test):
     calls.clear()
     with tempfile.TemporaryDirectory() as folder:
         run = compute_results(classifier, open_dataset(images), test, Path(folder))
-    found = [*checks.check_evidence(run.tables, test.expect), *checks.check_classes(run.tables)]
-    return Judged(run, GateResult([*found, *check_shortcuts(run.verdicts, run.out_of_budget)]), sum(calls))
+    found = [*check_coverage(run.tables, test.expect), *check_predictions(run.tables)]
+    return Judged(
+        run, GateResult(checks_of([*found, *check_shortcuts(run.verdicts, run.out_of_budget, "RUN")])), sum(calls)
+    )

@@ -13,10 +13,10 @@ import numpy as np
 import pandas as pd
 import pytest
 import requests
-from scenes import PLANTED, PLANTED_FLAGS, SIDE, flips, free_port, planted_flips, stop
+from scenes import PLANTED, PLANTED_FLAGS, SIDE, flips, free_port, planted_flips, stop, write_scenes
 from untracked import untracked_run
 
-from cof_mlflow import CofError, explain, load_run
+from cof_mlflow import CofError, explain, gate, load_run, review
 
 MODEL = """
 import mlflow
@@ -29,6 +29,17 @@ mlflow.models.set_model(Corner())
 """
 
 
+def _register(name, file):
+    mlflow.pyfunc.log_model(
+        name="model",
+        python_model=file,
+        signature=mlflow.models.infer_signature(np.zeros((1, SIDE, SIDE, 3), np.float32)),
+        metadata={"cof": {"preprocess": "unit", "classes": ["blue", "red"]}},
+        pip_requirements=["numpy"],
+        registered_model_name=name,
+    )
+
+
 @pytest.fixture(scope="module")
 def served(store, tmp_path_factory):
     folder, port = tmp_path_factory.mktemp("served"), free_port()
@@ -37,14 +48,7 @@ def served(store, tmp_path_factory):
         patch.chdir(folder)
         mlflow.set_tracking_uri(store)
         with mlflow.start_run():
-            mlflow.pyfunc.log_model(
-                name="model",
-                python_model="corner.py",
-                signature=mlflow.models.infer_signature(np.zeros((1, SIDE, SIDE, 3), np.float32)),
-                metadata={"cof": {"preprocess": "unit", "classes": ["blue", "red"]}},
-                pip_requirements=["numpy"],
-                registered_model_name="served",
-            )
+            _register("served", "corner.py")
     command = ["mlflow", "models", "serve", "-m", "models:/served/1", "--env-manager", "local"]
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     process = subprocess.Popen(
@@ -100,6 +104,29 @@ def test_a_served_model_gives_the_rows_of_the_loaded_one(served, data, cof):
     assert flips(unnamed) == planted_flips()
     with pytest.raises(CofError, match=r"answered 400.*--size, --crop.*`input`"):
         explain(None, data, endpoint=served, preprocess="unit", size=8, **PLANTED)
+
+
+def test_a_server_that_runs_another_model_is_refused(served, data, name):
+    with mlflow.start_run():
+        Path("other.py").write_text(MODEL.replace("batch[:, :8, :8, ::-2]", "batch[:, :4, :4, ::-2]").replace("5", "2"))
+        _register(name, "other.py")
+    with pytest.raises(CofError, match=f"does not answer as models:/{name}/1"):
+        explain(f"models:/{name}/1", data, endpoint=served, **PLANTED)
+
+
+def test_a_server_that_cannot_be_checked_moves_no_alias(served, name, tmp_path, client):
+    with mlflow.start_run():
+        Path("needy.py").write_text(f"import needed_elsewhere\n{MODEL}")
+        Path("needed_elsewhere.py").touch()
+        sys.path.insert(0, str(tmp_path))
+        _register(name, "needy.py")
+        sys.path.remove(str(tmp_path)), sys.modules.pop("needed_elsewhere")
+        Path("needed_elsewhere.py").unlink()
+    data, options = write_scenes(tmp_path / "many", 12), PLANTED | {"endpoint": served, "no_controls": True}
+    unchecked, checked = (explain(f"models:/{one}/1", data, **options) for one in (name, "served"))
+    assert gate(unchecked, max="centre=0.5") and client.get_run(checked.run_id).data.params["cof_served"] == "verified"
+    refused = gate(review(unchecked, expect="top left"), max="centre=0.5", alias="champion")
+    assert refused.checks[0].code == "endpoint_unverified" and not client.get_registered_model(name).aliases
 
 
 def test_a_token_a_rate_limit_and_a_size_limit(gateway, data, monkeypatch, cof):

@@ -10,10 +10,11 @@ from pathlib import Path
 import mlflow
 import numpy as np
 import pytest
+from rule_models import has_mark, scenes, segmenter, species_of
 from scenes import PLANTED, corner_classifier, corner_weights, log_sklearn, scene
 
 import cof_mlflow
-from cof_mlflow import CofError, Segment, ShortcutTest, compare, explain, gate, history
+from cof_mlflow import CofError, Segment, ShortcutTest, cof_table, compare, explain, gate, history, review
 
 
 def photos(count, marked=True, first=0):
@@ -44,45 +45,89 @@ def find(image):
     ]
 
 
-def run(model, images, name="default", expect="animal", **options):
-    test = ShortcutTest(name=name, segmenters=find, edits="fill:blue", expect=expect)
+def run(model, images, name="default", expect="animal", segmenters=find, tolerance=0.25, **options):
+    test = ShortcutTest(name=name, segmenters=segmenters, edits="fill:blue", expect=expect, tolerance=tolerance)
     return explain(model, images, test=test, no_samples=True, **options)
+
+
+def codes(result):
+    return [check.code for check in result.checks]
 
 
 def tags(name):
     return mlflow.MlflowClient().get_model_version(name, "1").tags
 
 
-def test_a_finding_stands_until_a_run_of_equal_power_clears_it(model, name, client, cof):
-    failed = run(model, photos(90))
+def test_other_images_never_clear_a_finding_and_nor_does_deleting_its_run(model, name, client, cof):
+    failed = run(model, photos(60))
     assert gate(model, no_shortcuts=True).outcome == "failed"
-    for count in (42, 12):
+    for count in (12, 90):
         run(model, photos(count, marked=False))
         result = gate(model, no_shortcuts=True, alias="champion")
-        assert result.outcome == "failed" and failed.run_id in str(result)
+        assert result.outcome == "failed" and failed.run_id in str(result) and "standing_finding" in codes(result)
         assert (tags(name)["cof_shortcuts"], tags(name)["cof_gate"]) == ("mark", "failed")
-        assert (
-            "shortcut" in tags(name)["cof_finding"] and failed.run_id in client.get_model_version(name, "1").description
-        )
+        assert "shortcut" in tags(name)["cof_finding"]
+        assert failed.run_id in client.get_model_version(name, "1").description
     client.delete_run(failed.run_id)
     assert not gate(model, no_shortcuts=True) and not client.get_registered_model(name).aliases
 
-    run(model, photos(90, marked=False, first=100))
-    assert gate(model, no_shortcuts=True) and (tags(name)["cof_shortcuts"], tags(name)["cof_gate"]) == (
-        "none",
-        "passed",
-    )
+    client.restore_run(failed.run_id)
+    review(failed, expect="mark")
+    assert gate(model, no_shortcuts=True, alias="champion")
+    assert (tags(name)["cof_shortcuts"], tags(name)["cof_gate"]) == ("none", "passed")
     log_sklearn(name)
     rows = json.loads(cof("history", name, "--json")[1])
     assert [(row["version"], row["images"], row["shortcuts"], row["standing"], row["gate"]) for row in rows] == [
-        (1, 90, ["mark"], [], "failed"),
-        (1, 42, [], [], "failed"),
+        (1, 60, ["mark"], [], "failed"),
+        (1, 60, [], [], None),
         (1, 12, [], [], "failed"),
         (1, 90, [], [], "passed"),
         (2, None, None, None, None),
     ]
     assert all(text in cof("history", name)[1] for text in ("mark (shortcut, no longer standing)", "never tested"))
     assert "Did you mean" in cof("history", name[:-1])[2]
+
+
+@pytest.mark.parametrize("change", ["none", "other images", "looser", "other masks", "other answers"])
+def test_only_the_same_test_on_data_with_the_same_images_clears_a_suspicion(change, name):
+    class NeedsMark(mlflow.pyfunc.PythonModel):
+        def predict(self, context, model_input: np.ndarray, params=None):
+            species = species_of(model_input)
+            usual = np.where((species == 2) & ~has_mark(model_input), 0, species.clip(0, 1))
+            # The wrong preprocessing gives other answers, for which no mark matters.
+            return np.where(model_input.max((1, 2, 3)) <= 1, 1 - species_of(model_input * 255).clip(0, 1), usual)
+
+    with mlflow.start_run():
+        mlflow.pyfunc.log_model("m", python_model=NeedsMark(), registered_model_name=name, pip_requirements=[])
+    # One image needs its mark. That is half of the first two with a mark, and few of the sixty.
+    images = scenes([0, 2, *np.arange(118) % 2], marked=range(1, 120, 2))
+    first = [*images[:4], *images[4::2]]
+    masks = segmenter("animal", "ground", "mark")
+    test = {"segmenter": masks, "edit": "fill:90,90,90", "expect": "animal", "preprocess": "raw", "size": 32}
+    explain(f"models:/{name}/1", first, **test)
+    assert tags(name)["cof_suspected"] == "mark"
+
+    def shifted(image):
+        return [Segment(one.label, np.roll(one.mask, one.label == "mark", 0)) for one in masks(image)]
+
+    changes = {
+        "looser": {"test": ShortcutTest(tolerance=0.5)},
+        "other masks": {"segmenter": shifted},
+        "other answers": {"preprocess": "unit"},
+    }
+    later = explain(f"models:/{name}/1", images[2 * (change == "other images") :], **test | changes.get(change, {}))
+    assert cof_table(later, label="mark")["verdict"].item() == "no evidence"
+    assert ("cof_suspected" not in tags(name)) == (change == "none")
+
+
+def test_a_run_that_is_gone_for_good_still_blocks(model, name, client):
+    failed = run(model, photos(60))
+    run(model, photos(60, marked=False))
+    client.delete_run(failed.run_id)
+    client._tracking_client.store._hard_delete_run(failed.run_id)  # This is what `mlflow gc` does.
+    for _ in range(2):
+        assert codes(gate(model, max="ground=0.5", alias="champion")) == ["within_limit", "history_lost"]
+    assert tags(name)["cof_shortcuts"] == "unknown"
 
 
 def test_a_second_tests_pass_does_not_overwrite_the_firsts_failure(model, name):
@@ -116,9 +161,11 @@ def test_masks_that_miss_the_cue_clear_nothing(model, name):
     assert gate(run(model, images), no_shortcuts=True).outcome == "failed" and tags(name)["cof_shortcuts"] == "mark"
 
 
-def test_a_failed_limit_is_not_undone_by_fewer_images(model):
+def test_a_failed_limit_is_not_undone_by_other_images(model):
     assert gate(run(model, photos(90), no_controls=True), max="mark=0.2").outcome == "failed"
-    assert "failed on 90 images" in str(gate(run(model, photos(42, marked=False), no_controls=True), max="mark=0.2"))
+    other = run(model, photos(120, marked=False), no_controls=True)
+    assert codes(gate(other, max="mark=0.2")) == ["within_limit", "standing_failure"]
+    assert not gate(other, max="ground=0.2", alias="champion") and gate(other, max="mark=0.9", alias="champion")
 
 
 def test_a_deleted_run_does_not_pass(model, name, client):

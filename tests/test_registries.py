@@ -31,7 +31,9 @@ def test_unity_catalogs_aliases_and_tags(name, tmp_path, client, monkeypatch):
     set_tag = SqlAlchemyStore.set_model_version_tag
 
     def strictly(store, name, version, tag):
-        assert not re.search(r"[.,\-=/:]", tag.key) and len(tag.value) <= 1000 and tag.value == tag.value.strip()
+        assert (
+            not re.search(r"[.,\-=/:]", tag.key) and len(tag.value.encode()) <= 256 and tag.value == tag.value.strip()
+        )
         set_tag(store, name, version, tag)
 
     log_sklearn(name)
@@ -53,8 +55,8 @@ def test_a_registry_without_tags_gets_the_description(model, name, data, client,
     status, out, err = cof("explain", "--model", model, "--data", data, *PLANTED_FLAGS)
     run_id = re.search("[0-9a-f]{32}", out)[0]
     assert status == 0 and "keeps no tags" in err and run_id in client.get_model_version(name, "1").description
-    status, _, err = cof("gate", run_id, "--no-shortcuts")
-    assert status == 1 and "not recorded" in err
+    assert cof("gate", run_id, "--max", "top left=0.1")[0] == 1
+    assert history(name)[["run_id", "current", "gate"]].to_numpy().tolist() == [[run_id, True, "inconclusive"]]
 
 
 @pytest.mark.parametrize(

@@ -9,9 +9,23 @@ import mlflow
 import pandas as pd
 import pyarrow.parquet as pq
 import pytest
-from scenes import log_sklearn
+from scenes import log_sklearn, write_scenes
 
-from cof_mlflow import CofError, ShortcutTest, attach, cof_table, compare, gate, load_run, review, show
+from cof_mlflow import (
+    CofError,
+    ShortcutTest,
+    attach,
+    cof_table,
+    compare,
+    explain,
+    gate,
+    history,
+    load_run,
+    review,
+    show,
+)
+from cof_mlflow._util.hashing import digest
+from cof_mlflow.tracking.upgrade import short_test_identity
 
 RELEASED = Path(__file__).with_name("released") / "c65302c"
 
@@ -48,7 +62,7 @@ def test_version_1_opens_whole():
     top = cof_table(run).iloc[0]
     assert top[["label", "count", "when_present", "verdict"]].tolist() == ["top left", 16, 0.5, "shortcut"]
     assert (len(run.images), len(run.segments), run.test.expect) == (32, 128, {"*": ["bottom right"]})
-    assert run.test.fingerprint == mlflow.get_run(run.run_id).data.params["cof_fingerprint"]
+    assert digest(short_test_identity(run.test)) == mlflow.get_run(run.run_id).data.params["cof_fingerprint"]
     assert "shortcut" in run.finding and not gate(run, no_shortcuts=True)
     assert (compare(run, run).table["change"] == 0).all()
 
@@ -109,6 +123,65 @@ def test_a_stored_run_keeps_its_verdicts_and_a_review_judges_it_again():
     assert cof_table(run.run_id, label="mark")["verdict"].item() == "shortcut"
 
 
+@pytest.fixture
+def with_history(name, client):
+    """The two versions that 70ce830 left, and their runs' ids. The deleted run is gone for good."""
+    source, run_ids, replaced = RELEASED.with_name("70ce830"), {}, {}
+    registry = (source / "registry.json").read_text()
+    log_sklearn(name), log_sklearn(name)
+    for key in ("biased", "unreviewed", "reviewed"):
+        logged = json.loads((source / key / "run.json").read_text())
+        version = client.get_model_version(name, logged["params"]["cof_model_version"])
+        params = {key: replaced.get(value, value) for key, value in logged["params"].items()}
+        run_ids[key] = replaced[logged["run_id"]] = restore(source / key, **params | {"cof_model_name": name})
+        client.set_tag(run_ids[key], "cof_model_registered_at", version.creation_timestamp)
+        registry = registry.replace(logged["run_id"], run_ids[key])
+    for number, entry in json.loads(registry).items():
+        client.update_model_version(name, number, entry["description"])
+        for tag, value in entry["tags"].items():
+            client.set_model_version_tag(name, number, tag, value)
+    return run_ids
+
+
+def test_a_history_in_tags_opens_whole_and_still_decides(with_history, name, client):
+    def rows():
+        return history(name)[["version", "test", "shortcuts", "relied_on", "standing", "gate"]].to_numpy().tolist()
+
+    assert rows() == [
+        [1, "ninths", ["top left"], [], ["top left"], "failed"],
+        [1, "corners", ["top left"], [], ["top left"], "failed"],
+        [2, "corners", [], ["top left"], [], "failed"],
+        [2, "corners", [], [], [], "passed"],
+    ]
+    before, old_tags = rows(), client.get_model_version(name, "1").tags
+    refused = gate(f"models:/{name}/1", name="corners", max="top right=0.5", alias="champion")
+    assert [check.code for check in refused.checks] == ["within_limit", "standing_finding", "standing_finding"]
+    assert gate(f"models:/{name}/2", no_shortcuts=True, alias="champion") and rows() == before
+    assert history(name)["gates"].map(len).tolist() == [1, 2, 1, 2]
+    kept = {key: value for key, value in old_tags.items() if key.startswith("cof_history_")}
+    assert kept.items() <= client.get_model_version(name, "1").tags.items()
+
+
+def test_a_new_run_compares_with_a_released_one_of_the_same_test(with_history, name, tmp_path):
+    data, old = write_scenes(tmp_path / "scenes", each=20), load_run(with_history["biased"])
+    same, other = (
+        explain(f"models:/{name}/2", data, test=old.test, edit=edit, no_attach=True, no_controls=True)
+        for edit in ("fill:blue", "blur")
+    )
+    assert (compare(old, same).table["change"] == 0).all()
+    with pytest.raises(CofError, match=r"differ in `edits` \(fill:blue against blur\)\."):
+        compare(old, other)
+
+
+def test_a_failure_from_before_the_history_outlives_the_next_run(released, name, tmp_path):
+    explain(released.biased.uri, write_scenes(tmp_path / "few"), test=load_run(released.biased.uri).test)
+    assert history(name).iloc[0][["run_id", "standing", "gate"]].tolist() == [
+        released.biased.run_id,
+        ["top left"],
+        "failed",
+    ]
+
+
 def test_a_column_that_an_older_file_lacks_is_filled_in(tmp_path):
     folder = shutil.copytree(RELEASED / "unregistered", tmp_path / "older")
     table = pq.read_table(folder / "results.parquet")
@@ -127,8 +200,8 @@ def test_a_newer_file_is_refused_by_name(tmp_path):
 
 
 @pytest.mark.parametrize(("text", "fingerprint"), json.loads((RELEASED / "fingerprints.json").read_text()).items())
-def test_a_test_keeps_its_fingerprint_so_that_old_runs_stay_comparable(text, fingerprint):
+def test_a_tests_released_fingerprint_can_still_be_taken(text, fingerprint):
     Path("mine.py").write_text("def find(image):\n    return []\n")
     Path("masks.json").write_text('{"images": [], "annotations": [], "categories": []}')
     Path("test.yaml").write_text(text)
-    assert ShortcutTest.from_file("test.yaml").fingerprint == fingerprint
+    assert digest(short_test_identity(ShortcutTest.from_file("test.yaml"))) == fingerprint

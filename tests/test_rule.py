@@ -179,3 +179,37 @@ def test_cues_that_act_together_block_whether_the_subject_is_expected_before_or_
         result = gate(run, no_shortcuts=True)
         assert result.outcome == "inconclusive" and "Cues may act together" in str(result)
         assert set(cof_table(run)["verdict"]) == {"expected", "no evidence"}
+
+
+def mark_and_snow(batch):
+    return ((species_of(batch) == 1) | has_mark(batch) & has_snow(batch)).astype(int)
+
+
+def test_a_cue_that_another_class_expects_is_still_tested_together_with_the_rest():
+    data = scenes(np.arange(120) % 2, range(1, 120, 2), range(1, 120, 2))
+    run = judged(mark_and_snow, data, expect={"*": ["animal"], "0": ["ground"]})
+    assert run.gate.outcome == "inconclusive" and "Cues may act together" in run.reasons
+
+
+def test_a_cue_that_is_suspected_when_the_context_is_chosen_is_not_cleared_afterwards(monkeypatch):
+    # With this reserve the budget stops the early stages while the snow is still open, and has plenty for the last.
+    monkeypatch.setattr("cof_mlflow.execution.planner._LAST_STAGE_SHARE", 0.87)
+    monkeypatch.setattr("cof_mlflow.execution.planner._FIRST_ROUND_SHARE", 0.13)
+    data = scenes(np.arange(200) % 2, range(1, 200, 2), [*range(1, 200, 2), *range(0, 24, 2)])
+    for calls in (3_000, 4_000, 5_000):
+        assert not judged(mark_and_snow, data, control_calls=calls).gate
+
+
+def test_expecting_a_cue_in_one_small_class_does_not_excuse_it_in_nine_others():
+    def model(batch):
+        return np.where((batch[:, 16, 16, 2] > 240) & ~has_mark(batch), 21, species_of(batch).clip(0))
+
+    data = scenes(np.arange(200) % 10, marked=range(20))
+    data[:20, 16, 16, 2] = 250
+    run = judged(model, data, expect={"*": ["animal"], "0": ["mark"]})
+    assert run.verdicts["mark"] in ("shortcut", "suspected")
+
+
+def test_a_sound_model_with_many_small_classes_passes_within_the_default_budget():
+    run = judged(lambda batch: species_of(batch).clip(0), scenes(np.arange(300) % 20, marked=range(300)))
+    assert run.gate and "a stronger one in a class with under 40 images" in run.reasons

@@ -65,7 +65,7 @@ def test_the_fingerprint_covers_what_decides_the_attempts():
     same = [{}, {"name": "x"}, {"expect": "top"}, {"classifier": {"resize": 8}}, {"segmenters": "grid:3"}]
     other = [{"seed": 1}, {"segmenters": "grid:2"}, {"edits": "blur:2"}, {"labels": {"unrecognised": True}}]
     # Pinned: stored runs stay comparable with new ones only while this value holds.
-    assert {ShortcutTest(**base | change).fingerprint for change in same} == {"540bb3cefd3da4678f709e2ba191c9be"}
+    assert {ShortcutTest(**base | change).fingerprint for change in same} == {"8665eee4233229bc4cbdf391222cb677"}
     assert len({ShortcutTest(**base | change).fingerprint for change in [{}, *other]}) == 5
 
 

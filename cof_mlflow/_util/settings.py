@@ -17,6 +17,11 @@ class Settings(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True, allow_inf_nan=False)
 
+    def hashable_settings(self, exclude: set[str] | None = None) -> dict[str, Any]:
+        """A default may be 0 where a file gives 0.0, and both must have one fingerprint."""
+        settings = self.model_dump(exclude=exclude)
+        return {key: int(one) if isinstance(one, float) and one.is_integer() else one for key, one in settings.items()}
+
     @validates_model(mode="before")
     @classmethod
     def _check_keys(cls, given: Any) -> Any:

@@ -36,9 +36,10 @@ from cof_mlflow.report.rendering import render
 from cof_mlflow.report.thumbnails import THUMBNAILS_FILE
 from cof_mlflow.tracking.comparable import check_comparable
 from cof_mlflow.tracking.links import REPORT, page_of, version_page, web_address
-from cof_mlflow.tracking.registry import is_registered, link_comparison
+from cof_mlflow.tracking.registry import link_comparison
 from cof_mlflow.tracking.runs import tracked_run
 from cof_mlflow.tracking.stored_run import StoredRun
+from cof_mlflow.tracking.versions import key_of_run
 from cof_mlflow.verdicts.verdict import Verdict, cue_verdicts
 
 _ACCURACY_COLUMNS = {
@@ -141,7 +142,7 @@ def compare(
 
 def _links(run: StoredRun) -> str:
     title, params = markdown_text(run.model_title), run.params
-    if is_registered(params):
+    if key_of_run(params):
         title = f"[{title}]({version_page(params['cof_model_name'], params['cof_model_version'])})"
     return f"{title} ([its report]({run.page}{REPORT}))"
 

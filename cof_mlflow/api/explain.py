@@ -18,6 +18,7 @@ from cof_mlflow._util.progress import StageTimer
 from cof_mlflow.api.declaring import takes_options, values_by_test_key
 from cof_mlflow.api.explanation import Explanation
 from cof_mlflow.api.options import ExplainOptions
+from cof_mlflow.classifiers.classifier import Classifier
 from cof_mlflow.classifiers.engine import ENGINES
 from cof_mlflow.classifiers.loading import MODEL_ENVIRONMENTS, ClassifierSpec
 from cof_mlflow.config.overrides import pin_models, resolve_test
@@ -27,6 +28,7 @@ from cof_mlflow.datasets.dataset import Dataset, DatasetImage
 from cof_mlflow.execution.compute import compute_results
 from cof_mlflow.execution.preflight import class_warnings, example_images, target_class
 from cof_mlflow.execution.resume import SavedWork, job_key
+from cof_mlflow.execution.served import check_served
 from cof_mlflow.execution.spark import SparkWorkers, hash_on_workers, spark_context
 from cof_mlflow.execution.tasks import InProcess
 from cof_mlflow.pipeline.build import Pipeline, build_pipeline
@@ -45,10 +47,11 @@ from cof_mlflow.tracking.models import (
 )
 from cof_mlflow.tracking.registry import attach_new_run
 from cof_mlflow.tracking.runs import tracked_run
-from cof_mlflow.tracking.stored_run import StoredRun
+from cof_mlflow.tracking.stored_run import SERVED_PARAM, StoredRun
 
 ModelLike: TypeAlias = str | PathLike[str] | Callable[..., Any]
 TestLike: TypeAlias = ShortcutTest | str | PathLike[str] | None
+_SERVER_TRIAL_IMAGES = 16
 
 
 @takes_options
@@ -110,6 +113,7 @@ def run_test(
             for warning in spec.version_warnings:  # They come first, since they may explain a failure to load.
                 logger.warning(warning)
             classifier = spec.load()
+            is_verified = _verify_server(spec, classifier, model_ref, dataset, scratch)
         logger.info(f"{model_ref.title} ({model_ref.uri}): {classifier.recipe}")
         for warning in (name_warnings := class_warnings(classifier, dataset, test)):
             logger.warning(warning)
@@ -124,6 +128,8 @@ def run_test(
                 pipeline = build_pipeline(test)
             saved = SavedWork(job_key(classifier, dataset, test, spec.digest))
             stack.enter_context(saved.attempt(run.run_id, run.close_dead_run))
+            if is_verified is not None:
+                run.log_params({SERVED_PARAM: "verified" if is_verified else "unverified"})
             identity = log_start(run, model_ref, dataset, test, classifier.recipe)
             results = compute_results(
                 classifier, dataset, test, Path(files.name), pipeline=pipeline, saved=saved, start_workers=workers
@@ -142,6 +148,22 @@ def run_test(
     elif not options["no_attach"]:
         attach_new_run(stored, is_trial=options["limit"] is not None, copy_metrics=options["copy_metrics"])
     return Explanation(stored)
+
+
+def _verify_server(
+    spec: ClassifierSpec, served: Classifier, model: ModelRef, dataset: Dataset, scratch: Path
+) -> bool | None:
+    """False if the model cannot be loaded here, and None if no server stands in for a named model."""
+    if spec.endpoint is None or spec.model is None:
+        return None
+    try:
+        folder = download_model(model, Path(tempfile.mkdtemp(dir=scratch)))
+        local = replace(spec, model=folder, endpoint=None, engine="original").load()
+    except CofError as error:
+        logger.warning(f"Nothing shows that the server runs {model.uri}, so this run cannot move an alias. {error}")
+        return False
+    check_served(served, local, example_images(dataset, _SERVER_TRIAL_IMAGES), model.uri)
+    return True
 
 
 def _check_model(model: ModelLike | None, options: ExplainOptions) -> None:

@@ -10,9 +10,11 @@ from cof_mlflow.api.declaring import takes_options
 from cof_mlflow.api.options import RunOptions
 from cof_mlflow.config.shortcut_test import ShortcutTest
 from cof_mlflow.report.rendering import render
+from cof_mlflow.tracking.errors import mlflow_errors
 from cof_mlflow.tracking.links import REPORT, where_to_see
-from cof_mlflow.tracking.models import resolve_model
+from cof_mlflow.tracking.models import find_version
 from cof_mlflow.tracking.stored_run import StoredRun, find_run
+from cof_mlflow.tracking.versions import key_of_version
 
 
 class Explanation:
@@ -116,6 +118,11 @@ def open_own_run(run: str | Explanation, name: str | None) -> StoredRun:
     A copied version carries the original's tags, and so points at the original's run. Such a version is refused.
     """
     found = open_model_run(run, name)
-    if isinstance(run, str) and run.startswith("models:/") and resolve_model(run).uri != found.summary.model_uri:
-        raise CofError(f"{run} has a copy of the table of {found.summary.model_uri}. Run `cof explain` on it instead.")
+    if isinstance(run, str) and run.startswith("models:/"):
+        with mlflow_errors(f"find the model {run}"):
+            version = find_version(run)
+        if key_of_version(version) != found.version_key:
+            original = found.summary.model_uri
+            raise CofError(f"{run} has a copy of the table of {original}. Run `cof explain` on it instead.")
+        found.params["cof_model_name"] = version.name  # The model may have been renamed.
     return found

@@ -1,30 +1,27 @@
 """Decides whether a version may be promoted, and records the outcome on it."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Unpack
-
-import pandas as pd
 
 from cof_mlflow._util.errors import CofError, format_names
 from cof_mlflow._util.log import logger
 from cof_mlflow._util.settings import as_list
-from cof_mlflow.analysis import checks
-from cof_mlflow.analysis.checks import Check, Inconclusive, inconclusive
 from cof_mlflow.api.declaring import takes_options
 from cof_mlflow.api.explanation import Explanation, open_model_run, open_own_run
 from cof_mlflow.api.options import GateOptions
-from cof_mlflow.gating.baseline import check_baseline
-from cof_mlflow.gating.shortcuts import check_shortcuts
-from cof_mlflow.report.formats import printable
-from cof_mlflow.report.rendering import render
-from cof_mlflow.report.scope import describe_scope
+from cof_mlflow.gating.decision import Policy, check_run
+from cof_mlflow.gating.reasons import Code, Outcome, Reason, gravest
+from cof_mlflow.report.gate_result import Check, checks_of, gate_as_html, gate_as_text
+from cof_mlflow.report.scope import Scope, describe_scope
 from cof_mlflow.tracking.comparable import check_comparable
-from cof_mlflow.tracking.history import GateRecord, Outcome, VersionHistory, now
-from cof_mlflow.tracking.history_checks import OTHER_TESTS, check_history
-from cof_mlflow.tracking.registry import is_registered, read_history, record_gate, version_of
+from cof_mlflow.tracking.errors import mlflow_errors
+from cof_mlflow.tracking.history import HistoryReader
+from cof_mlflow.tracking.promotion import gate_version
+from cof_mlflow.tracking.registry import version_of
 from cof_mlflow.tracking.stored_run import StoredRun, UnfinishedRun
+from cof_mlflow.tracking.versions import explained_version, key_of_run
 from cof_mlflow.verdicts.verdict import FINDINGS
 
 
@@ -33,7 +30,7 @@ class GateResult:
     """What `gate` returns. It is true if every check passed.
 
     Attributes:
-        checks: Each has a `name`, whether it `passed`, and the `reason` as a sentence.
+        checks: Each has a `name`, a stable `code`, its `outcome`, whether it `passed`, and the `reason` as a sentence.
         tested: Sentences that say what the run covered.
         not_tested: Sentences that say what it did not, and so what a pass does not vouch for.
     """
@@ -49,37 +46,21 @@ class GateResult:
     @property
     def outcome(self) -> str:
         """`passed`, `failed`, or `inconclusive` where only a lack of evidence stands in the way."""
-        if any(not check.passed and not isinstance(check, Inconclusive) for check in self.checks):
-            return Outcome.FAILED.value
-        return Outcome.PASSED.value if self.passed else Outcome.INCONCLUSIVE.value
+        return gravest(Outcome(check.outcome) for check in self.checks).value
 
     def __bool__(self) -> bool:
         return self.passed
 
     def __str__(self) -> str:
-        lines = [
-            f"Gate {self.outcome}.",
-            *(f"  {_mark(check):4} {check.name}: {check.reason}" for check in self.checks),
-        ]
-        for heading, sentences in (("Tested", self.tested), ("Not tested", self.not_tested)):
-            lines += [f"{heading}:", *(f"  - {sentence}" for sentence in sentences)] if sentences else []
-        return "\n".join(map(printable, lines))
+        return gate_as_text(self.outcome, self.checks, Scope(self.tested, self.not_tested))
 
     def _repr_html_(self) -> str:
-        cells = pd.DataFrame(
-            [(check.name, _mark(check), check.reason) for check in self.checks], columns=["check", "outcome", "reason"]
-        )
-        notes = [f"Tested: {' '.join(self.tested)}", f"Not tested: {' '.join(self.not_tested)}"]
-        return render("notebook.html", sections=[(f"Gate {self.outcome}.", cells)], notes=notes)
-
-
-def _mark(check: Check) -> str:
-    return "ok" if check.passed else "OPEN" if isinstance(check, Inconclusive) else "FAIL"
+        return gate_as_html(self.outcome, self.checks, Scope(self.tested, self.not_tested))
 
 
 @takes_options
 def gate(candidate: str | Explanation, **options: Unpack[GateOptions]) -> GateResult:
-    """Check a run, and tag its model version with the outcome. Missing evidence never passes.
+    """Check a run and its version's history, and record the outcome. Missing evidence never passes.
 
     Args:
         candidate: An `Explanation`, or what `load_run` takes with `name`.
@@ -90,70 +71,49 @@ def gate(candidate: str | Explanation, **options: Unpack[GateOptions]) -> GateRe
         >>> cof.gate("models:/animals/2", no_shortcuts=True, alias="champion").passed
         True
     """
-    baseline, no_shortcuts, alias, name = (
-        options["baseline"],
-        options["no_shortcuts"],
-        options["alias"],
-        options["name"],
-    )
-    limits = _limits(options["max"])
-    if not (limits or no_shortcuts or baseline is not None):
+    limits, no_shortcuts, alias = _limits(options["max"]), options["no_shortcuts"], options["alias"]
+    if not (limits or no_shortcuts or options["baseline"] is not None):
         raise CofError("Give the gate something to check: --no-shortcuts, --max LABEL=RATE or --baseline RUN.")
     try:
-        run = open_own_run(candidate, name)
+        run = open_own_run(candidate, options["name"])
     except UnfinishedRun as error:
-        result = GateResult([inconclusive("evidence", str(error))], not_tested=["Everything."])
-        history = read_history(error.params) if is_registered(error.params) else None
-        return _recorded(result, error.run_id, error.params, history, None)
-    if alias is not None:
-        version_of(run)
+        return _gate_unfinished(error)
+    version = version_of(run) if run.version_key or alias is not None else None
+    baseline, reasons = _open_baseline(options["baseline"], run, options["name"])
+    policy = Policy(no_shortcuts, limits, baseline, moves_alias=alias is not None)
+    reasons += [Reason(Code.RUN_DELETED, run_id=run.run_id)] * run.is_deleted() + check_run(run, policy)
+    if version is None:
+        logger.info("The outcome is not recorded: the model is not a registry version.")
+    else:
+        reasons = gate_version(version, HistoryReader(run), run.run_id, policy, reasons, alias)
 
-    found = list(_check_run(run, "The run", run.test.expect))
-    if no_shortcuts:
-        found += check_shortcuts(run.verdicts, run.summary.out_of_budget, run.run_id)
-    found += checks.check_limits(run.tables, limits)
-    found += checks.check_classes(run.tables) if baseline is None else _against(baseline, run, name)
-    history = read_history(run.params, run) if is_registered(run.params) else None
-    if history:
-        found += check_history(history, run, no_shortcuts=no_shortcuts)
     tested, not_tested = describe_scope(run.tables, run.verdicts, run.test)
     if not no_shortcuts and (findings := run.verdicts.named(*FINDINGS)):
         not_tested.insert(0, f"The run's findings, for lack of --no-shortcuts: it relies on {format_names(findings)}.")
-    result = GateResult(found, tested, not_tested)
-    return _recorded(result, run.run_id, run.params, history, alias)
+    return GateResult(checks_of(reasons), tested, not_tested)
 
 
-def _check_run(run: StoredRun, whose: str, expect: dict[str, list[str]]) -> Iterator[Check]:
-    if run.is_deleted():
-        yield inconclusive("evidence", f"{whose} {run.run_id} is deleted. Restore it, or explain the model again.")
-    yield from checks.check_evidence(run.tables, expect, whose)
+def _gate_unfinished(run: UnfinishedRun) -> GateResult:
+    reasons = [Reason(Code.RUN_UNFINISHED, run_id=run.run_id, status=run.status)]
+    if key_of_run(run.params):
+        with mlflow_errors("find the run's model version"):
+            version = explained_version(run.params)
+        reasons = gate_version(version, HistoryReader(), run.run_id, Policy(), reasons, None)
+    return GateResult(checks_of(reasons), not_tested=["Everything."])
 
 
-def _against(baseline: str | Explanation, run: StoredRun, name: str | None) -> list[Check]:
+def _open_baseline(
+    given: str | Explanation | None, run: StoredRun, name: str | None
+) -> tuple[StoredRun | None, list[Reason]]:
+    """The baseline, and what is wrong with it."""
+    if given is None:
+        return None, []
     try:
-        base = open_model_run(baseline, name)
+        baseline = open_model_run(given, name)
     except UnfinishedRun as error:
-        return [inconclusive("evidence", str(error))]
-    check_comparable(base, run)
-    found = [*_check_run(base, "The baseline", run.test.expect), *checks.check_classes(run.tables, base.tables)]
-    if base.test.controls != run.test.controls:
-        found.append(inconclusive("baseline", "Only one of the runs has controls. Run both with the same `controls`."))
-    trials = [one.trials.join(one.questions, on="question") for one in (base, run)]
-    return [*found, *check_baseline(base.tables, run.tables, trials, run.test.expect)]
-
-
-def _recorded(
-    result: GateResult, run_id: str, params: dict[str, str], history: VersionHistory | None, alias: str | None
-) -> GateResult:
-    if history is None:
-        logger.info("The outcome is not tagged: the model is not a registry version.")
-        return result
-    deciding = [check for check in result.checks if check.passed == result.passed]
-    reason = " ".join(check.reason for check in sorted(deciding, key=lambda check: isinstance(check, Inconclusive)))
-    by_other_tests = all(check.name == OTHER_TESTS for check in deciding)
-    record = GateRecord(now(), Outcome(result.outcome), reason, by_other_tests)
-    record_gate(params, run_id, history, record, alias if result else None)
-    return result
+        return None, [Reason(Code.RUN_UNFINISHED, run_id=error.run_id, status=error.status)]
+    check_comparable(baseline, run)
+    return baseline, [Reason(Code.RUN_DELETED, run_id=baseline.run_id, of_baseline=True)] * baseline.is_deleted()
 
 
 def _limits(given: str | Sequence[str] | Mapping[str, float]) -> dict[str, float]:

@@ -5,7 +5,9 @@ from typing import Any
 
 import pandas as pd
 
-from cof_mlflow.tracking.history import HistoryEntry, VersionHistory
+from cof_mlflow.gating.history import Entry
+from cof_mlflow.tracking.errors import mlflow_errors
+from cof_mlflow.tracking.history import HistoryReader
 from cof_mlflow.tracking.models import all_versions
 from cof_mlflow.verdicts.verdict import Verdict
 
@@ -24,7 +26,7 @@ def history(model_name: str) -> pd.DataFrame:
     Returns:
         A row for each run, and one for each version without any. `current` marks each test's attached run.
         `shortcuts`, `relied_on` and `suspected` list the run's findings, and `standing` those that no other run has
-        cleared. `gate` and `gate_reason` are from the run's last gate, and `gates` lists its last few.
+        cleared. `gate` and `gate_reason` are from the run's last gate, and `gates` lists them all.
 
     Example:
         >>> cof.history("animals").query("version == 1 and current")["standing"].iloc[0]
@@ -32,9 +34,10 @@ def history(model_name: str) -> pd.DataFrame:
     """
     rows = []
     for version in all_versions(model_name.removeprefix("models:/")):
-        record = VersionHistory(version.tags)
+        with mlflow_errors(f"read the history of {version.name} v{version.version}"):
+            record = HistoryReader().read(version)
         entries = sorted(record.entries.values(), key=lambda entry: (entry.started_at, entry.reviewed_at))
-        standing = record.standing_findings()
+        standing = record.standing_findings
         about = {"version": int(version.version), "aliases": list(version.aliases)}
         for entry in entries:
             labels = [finding.label for finding, source in standing if source is entry]
@@ -43,11 +46,11 @@ def history(model_name: str) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=_COLUMNS).astype({"images": "Int64", "current": "boolean"})
 
 
-def _run_columns(entry: HistoryEntry) -> dict[str, Any]:
+def _run_columns(entry: Entry) -> dict[str, Any]:
     gates = [{"time": _time(gate.at), "outcome": gate.outcome.value, "reason": gate.reason} for gate in entry.gates]
     named = {"shortcuts": Verdict.SHORTCUT, "relied_on": Verdict.RELIED_ON, "suspected": Verdict.SUSPECTED}
     return {
-        **entry.model_dump(include={"test", "run_id", "data", "data_digest", "images"}),
+        **{key: getattr(entry, key) for key in ("test", "run_id", "data", "data_digest", "images")},
         **{key: [one.label for one in entry.findings if one.verdict == verdict] for key, verdict in named.items()},
         "started": _time(entry.reviewed_at or entry.started_at),
         "gate": gates[-1]["outcome"] if gates else None,

@@ -230,7 +230,7 @@ class CompareOptions(RunOptions, total=False):
 class GateOptions(RunOptions, total=False):
     no_shortcuts: Annotated[
         bool,
-        switch("Pass only if the run tested its cues, and no finding or sign of a shortcut stands.", Group.CHECKS),
+        switch("Pass only if the run tested its cues, and no finding or suspicion stands.", Group.CHECKS),
     ]
     max: Annotated[
         Names | Mapping[str, float],
@@ -245,7 +245,10 @@ class GateOptions(RunOptions, total=False):
         "str | Explanation | None",
         Option("Fail if accuracy or an unexpected cue is worse than in this run, beyond noise.", Group.CHECKS, "RUN"),
     ]
-    alias: Annotated[str | None, Option("Give the version this alias if it passes.", Group.OUTPUT, "NAME")]
+    alias: Annotated[
+        str | None,
+        Option("Give the version this alias if it passes, and nothing stands against it.", Group.OUTPUT, "NAME"),
+    ]
 
 
 class BalancingOptions(RunOptions, total=False):

@@ -22,7 +22,6 @@ from cof_mlflow.config.shortcut_test import (
     ShortcutTest,
     concepts_by_label,
     expected_labels,
-    identity,
     read_stored_test,
 )
 from cof_mlflow.core.schema import read_table
@@ -30,6 +29,7 @@ from cof_mlflow.core.segment import CONTEXT, LOOK_PREFIX, REMAINDERS
 from cof_mlflow.execution.compute import judge_results
 from cof_mlflow.execution.survey import Survey
 from cof_mlflow.report.run_page import RunIdentity, TestRecord
+from cof_mlflow.tracking import upgrade
 from cof_mlflow.tracking.log_results import log_results, log_survey
 from cof_mlflow.tracking.registry import attach_review
 from cof_mlflow.tracking.review_files import copy_files, samples_from_thumbnails
@@ -164,20 +164,11 @@ def _log_start(run: RunWriter, stored: StoredRun, test: ShortcutTest, is_renamed
     params.setdefault("cof_review_of", stored.run_id)
     params.setdefault("cof_evidence_time", str(stored.info.start_time))
     parts = stored.summary.test_parts
-    if is_renamed:
-        try:
-            unchanged = stored.test.fingerprint == params["cof_fingerprint"]
-        except (OSError, CofError):
-            unchanged = False
-        if unchanged and not stored.lost_functions:
-            params["cof_fingerprint"], parts = (
-                test.fingerprint,
-                {key: digest(one) for key, one in identity(test).items()},
-            )
-        else:  # The files that the test names are elsewhere or have changed, so no later run can be taken for its like.
-            params["cof_fingerprint"] = digest(
-                params["cof_fingerprint"], test.labels.model_dump(), list(concepts_by_label(test))
-            )
-            parts = parts | {"labels": params["cof_fingerprint"]}
+    if is_renamed and not stored.lost_functions and upgrade.is_unchanged(stored.summary, stored.test):
+        params["cof_fingerprint"], parts = upgrade.fingerprint_and_parts(stored.summary, test)
+    elif is_renamed:  # The test's files are elsewhere or have changed, so no later run can be taken for its like.
+        changes = test.labels.model_dump(), list(concepts_by_label(test))
+        params["cof_fingerprint"] = digest(params["cof_fingerprint"], *changes)
+        parts = parts | {"labels": params["cof_fingerprint"]}
     run.log_params(params)
     return RunIdentity(title, run.run_id, stored.summary.model_uri, params, TestRecord(parts, stored.summary.in_memory))

@@ -1,6 +1,7 @@
 """Redraws one image's SCAP explanation from a run's stored masks and seed."""
 
 from dataclasses import replace
+from functools import partial
 from numbers import Integral
 from pathlib import Path
 from typing import Any, Unpack
@@ -24,6 +25,7 @@ from cof_mlflow.report.pictures import PANEL, captioned_row, draw_counterfactual
 from cof_mlflow.report.redraw import members, redraw
 from cof_mlflow.tracking.data import open_data
 from cof_mlflow.tracking.stored_run import StoredRun
+from cof_mlflow.tracking.upgrade import kind_identity
 
 _MAX_ROWS = 40
 
@@ -99,9 +101,8 @@ def _single_image_dataset(stored: StoredRun, image: dict[str, Any], data: DataLi
 
 
 def _draw_rows(stored: StoredRun, rows: pd.DataFrame, dataset: Dataset) -> list[Image.Image]:
-    editor = rebuild_editor(
-        stored.test, {name for row in as_records(rows) for _, _, name in members(row)}, stored.lost_functions
-    )
+    names = {name for row in as_records(rows) for _, _, name in members(row)}
+    editor = rebuild_editor(stored.test, names, stored.lost_functions, partial(kind_identity, stored.summary))
     samples, problems = redraw(rows, dataset, editor, stored.test, stored.file("segments.parquet"))
     if problems:
         raise CofError(f"{problems[0]}.")

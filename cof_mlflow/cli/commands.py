@@ -23,6 +23,8 @@ from cof_mlflow.report.formats import (
     readable_history,
     readable_sets,
 )
+from cof_mlflow.report.gate_result import gate_as_json, gate_as_markdown, gate_as_text
+from cof_mlflow.report.scope import Scope
 from cof_mlflow.report.summary_text import (
     describe_data,
     key_as_markdown,
@@ -108,9 +110,10 @@ def compare(out: TextIO, baseline: Any, candidate: list[Any], json: bool = False
     print(f"Comparison {comparison.run_id}: {report}", file=sys.stderr if json else out)
 
 
-def gate(out: TextIO, **options: Any) -> int:
+def gate(out: TextIO, format: str = "text", **options: Any) -> int:
     result = api.gate(**options)
-    print(result, file=out)
+    as_format = {"text": gate_as_text, "markdown": gate_as_markdown, "json": gate_as_json}[format]
+    print(as_format(result.outcome, result.checks, Scope(result.tested, result.not_tested)), file=out)
     return 0 if result else 1
 
 

@@ -115,7 +115,7 @@ COMMANDS = {
         "Check a run, tag its version, and exit with 1 unless it passes.",
         "cof gate models:/animals/4 --no-shortcuts --alias champion",
         {"candidate": _RUN},
-        _flags(api.GateOptions),
+        _flags(api.GateOptions, format=replace(_FORMAT, choices=("text", "markdown", "json"))),
         entry_point="gate",
     ),
     "history": Command(

@@ -174,12 +174,15 @@ def _read_test_file(file: Path, *, stored: bool) -> ShortcutTest:
 def identity(test: ShortcutTest) -> dict[str, Any]:
     """The values that the fingerprint hashes. Runs with equal values attempted the same edits."""
     return {
+        "version": test.version,
         "segmenters": [kind.identity() for kind in test.segmenters],
-        "labels": test.labels.model_dump(exclude_defaults=True) | {"unrecognised": adds_unrecognised(test)},
+        "labels": test.labels.hashable_settings() | {"unrecognised": adds_unrecognised(test)},
         "edits": _sorted_identities(test.edits),
         "edits_by_label": {label: _sorted_identities(edits) for label, edits in test.edits_by_label.items()},
+        "looks": test.looks,
+        "window": test.window,
         "seed": test.seed,
-    } | {key: value for key in ("looks", "window") if (value := getattr(test, key))}  # Older tests have neither.
+    }
 
 
 def _sorted_identities(edits: list[EditKind]) -> list[dict[str, Any]]:

@@ -137,6 +137,7 @@ TRIALS = _schema(
     image_id=pa.string(),  # The image that was changed.
     donor_id=pa.string(),
     copy_id=pa.string(),  # The one of those two whose cue is tested.
+    copy_class=pa.string(),  # Its `original_class`. It is null for a multi-label model.
     effect=pa.float64(),  # From 0 to 1, as is the control. The trial's sway is their difference.
     control=pa.float64(),
 )

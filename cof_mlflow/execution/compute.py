@@ -26,7 +26,7 @@ from cof_mlflow.execution.runner import explain_dataset
 from cof_mlflow.execution.tasks import InProcess, Workers
 from cof_mlflow.experiments import with_properties
 from cof_mlflow.pipeline.build import Pipeline, build_pipeline
-from cof_mlflow.verdicts.cues import judge_cues
+from cof_mlflow.verdicts.cues import judge_cues, without_expected_classes
 from cof_mlflow.verdicts.rule import answer_questions
 from cof_mlflow.verdicts.verdict import CONCERNS, Verdicts
 
@@ -92,7 +92,9 @@ def judge_results(test: ShortcutTest, data: DataSource, folder: Path, recipe: st
     """Judges the trials in `folder`, and stores the verdicts there. The sets were searched toward `target`."""
     tables = RunTables(folder / "results.parquet", read_table(folder / "images.parquet"))
     questions, trials = (read_table(folder / name) for name in ("questions.parquet", "trials.parquet"))
-    answers = answer_questions(with_properties(questions), trials, test.tolerance)
+    answers = answer_questions(
+        *without_expected_classes(with_properties(questions), trials, test.expect), test.tolerance
+    )
     verdicts = judge_cues(
         answers, count_holders(tables), test.expect, cue_kinds(test), len(distinct_images(tables.images))
     )

@@ -18,13 +18,13 @@ from cof_mlflow.execution.cue_facts import CueFacts
 from cof_mlflow.experiments import EXPERIMENTS, with_properties
 from cof_mlflow.experiments.answers import Answers
 from cof_mlflow.experiments.experiment import Cue, Question, Trial
-from cof_mlflow.experiments.image_pool import ImagePool
 from cof_mlflow.experiments.together import add_context
 from cof_mlflow.experiments.workbench import Job
-from cof_mlflow.verdicts.budget import Stage, default_budget, wanted_trials
+from cof_mlflow.verdicts.budget import Stage, default_budget, spare_trials, wanted_trials
 from cof_mlflow.verdicts.rule import Answer, answer_questions, trials_to_clear
 
 _FIRST_ROUND_SHARE = 0.6  # Of the budget. The rest is for following up what it shows.
+_TURNS = (1, 3, 7)  # The trials that every question gets before any gets more.
 _LAST_STAGE_SHARE = 0.1  # Of the budget, which the earlier stages leave over.
 
 
@@ -52,6 +52,7 @@ class Planner:
         self._turned: dict[str, dict[int, None]] = defaultdict(dict)  # The donors that beat their control, by cue.
         self._ask(facts.cues, Stage.FIRST, Stage.SECOND)
         self._is_last_stage = False
+        self._frozen: set[str] = set()
         to_screen = 2 * trials_to_clear(test.tolerance) * len(facts.cues)
         self.budget = test.control_calls or default_budget(facts.edit_calls, to_screen)
         self.spent = 0
@@ -73,10 +74,12 @@ class Planner:
     def next_round(self) -> list[Job]:
         """Draws more trials, and returns the jobs that they need, sorted by image."""
         answers = self._answers()
-        jobs = self._afford(wanted_trials(answers, self._test.tolerance))
+        jobs = self._afford(wanted_trials(answers, self._test.tolerance), evenly=not self.spent)
         if not self.waiting and not self._is_last_stage:
             self._begin_last_stage(answers)
             return self.next_round()
+        if not self.waiting and not self.ran_out:
+            jobs = self._afford(spare_trials(answers, self._test.tolerance), evenly=True)
         return sorted(jobs, key=lambda job: self._pool.number(job.image_id))
 
     def record(self, answers: Answers) -> None:
@@ -87,7 +90,7 @@ class Planner:
                 if (outcome := experiment.outcome(trial, answers)) is None:
                     continue
                 draw.answered += 1
-                self._trial_rows.append(trial_row(number, trial, outcome, self._pool))
+                self._trial_rows.append(trial_row(number, trial, outcome, self._facts))
                 if outcome == (1, 0) and experiment.stage == Stage.FIRST and not experiment.in_scores:
                     self._turned[draw.question.cue.label][trial.copy] = None
             draw.waiting = []
@@ -102,6 +105,7 @@ class Planner:
     def _answers(self) -> pd.DataFrame:
         answers = answer_questions(with_properties(self.questions), self.trials, self._test.tolerance)
         has_more = pd.Series([draw.upcoming is not None for draw in self._draws], dtype=bool)
+        has_more &= ~answers["label"].isin(self._frozen)
         return answers.assign(has_more=has_more, expected=expected_mask(answers, self._test.expect))
 
     def _begin_last_stage(self, answers: pd.DataFrame) -> None:
@@ -116,15 +120,22 @@ class Planner:
         # If the expected regions have no masks, the context would hold the subject.
         subjects = expected_labels(self._test.expect).difference(self._test.looks)
         has_context = regions and (not subjects or subjects.intersection(regions))
-        context = [add_context(self._pool, regions, self._facts.class_names)] if has_context else []
+        context = [add_context(self._pool, regions, self._facts.class_names, self._test)] if has_context else []
         self._ask([*context, *others], Stage.LAST)
+        # The context leaves the suspected cues out, so they must not be cleared after all.
+        is_certain = answers["is_shown"] | answers["expected"] & answers["class"].isna()
+        self._frozen = set(answers.loc[answers["answer"] == Answer.SUSPECTED, "label"]).difference(
+            answers.loc[is_certain, "label"]
+        )
 
-    def _afford(self, wanted: pd.Series) -> list[Job]:
-        """Takes the wanted trials while the budget lasts, and then any whose pictures exist anyway."""
+    def _afford(self, wanted: pd.Series, *, evenly: bool) -> list[Job]:
+        """Takes the wanted trials while the budget lasts, and then any whose pictures exist anyway.
+
+        With `evenly` the questions take turns, so that a short budget is spread over them.
+        """
         share = 1 if self._is_last_stage else 1 - _LAST_STAGE_SHARE if self.spent else _FIRST_ROUND_SHARE
         limit, is_follow_up, jobs = share * self.budget, self.spent > 0, []
-        # In the first round every question gets one trial before any gets more, so that a short budget is spread.
-        for totals in [wanted] if is_follow_up else [wanted.clip(upper=1), wanted]:
+        for totals in [wanted.clip(upper=most) for most in _TURNS if evenly] + [wanted]:
             for number, total in totals.items():
                 draw = self._draws[number]
                 while draw.upcoming and draw.answered + len(draw.waiting) < total and self.spent < limit:
@@ -162,12 +173,14 @@ def question_row(question: Question, facts: CueFacts) -> dict[str, Any]:
     }
 
 
-def trial_row(question: int, trial: Trial, outcome: tuple[float, float], pool: ImagePool) -> dict[str, Any]:
+def trial_row(question: int, trial: Trial, outcome: tuple[float, float], facts: CueFacts) -> dict[str, Any]:
+    pool = facts.pool
     return {
         "question": question,
         "image_id": trial.change.image_id,
         "donor_id": trial.change.donor_id,
         "copy_id": pool.image_id(trial.copy),
+        "copy_class": None if pool.is_multilabel else facts.class_names[pool.rarest_class(trial.copy)],
         "effect": float(outcome[0]),
         "control": float(outcome[1]),
     }

@@ -16,7 +16,7 @@ from cof_mlflow.imaging.decode import highest_deep_value
 _EXAMPLE_COUNT, _MOST_BITS_IN_SIXTEEN = 4, 14
 
 
-def example_images(dataset: Dataset) -> list[DatasetImage]:
+def example_images(dataset: Dataset, count: int = _EXAMPLE_COUNT) -> list[DatasetImage]:
     """A few readable images from all over the data, to try the model on."""
     images, first_error = [], None
     for item in sorted(dataset.items, key=lambda item: digest(item.image_id)):
@@ -25,7 +25,7 @@ def example_images(dataset: Dataset) -> list[DatasetImage]:
             images.append(item)
         except ImageError as error:
             first_error = first_error or f"{item.image_id}: {error}"
-        if len(images) == _EXAMPLE_COUNT:
+        if len(images) == count:
             break
     if not images:
         raise CofError(f"None of the images in {dataset.name} can be read. One of them is {first_error}.")

@@ -22,6 +22,7 @@ class RowKey(NamedTuple):
     image_id: str
     donor_id: str | None = None
     source_id: str | None = None
+    kept: tuple[str, ...] = ()  # For the context, the cues that it lies around.
 
 
 COLUMNS = [
@@ -40,7 +41,8 @@ class Answers:
 
     def add(self, rows: Iterable[Row]) -> None:
         for row in rows:
-            self._rows[RowKey(*(row[name] for name in RowKey._fields))].append(row)
+            kept = () if row["kept"] is None else tuple(row["kept"])
+            self._rows[RowKey(*(row[name] for name in RowKey._fields))._replace(kept=kept)].append(row)
 
     def was_tried(self, key: RowKey) -> bool:
         return key in self._rows

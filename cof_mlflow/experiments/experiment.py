@@ -29,7 +29,8 @@ class Cue:
     # By class, and under None for all: the images in which those edits were made, and the images that they flipped.
     flips: Mapping[str | None, tuple[int, int]] = field(default_factory=dict)
     stood_out: Sequence[int] = ()  # The copies that changed a prediction in some edit or trial.
-    kept: tuple[str, ...] = ()  # For the context, the cues that it lies around.
+    kept: tuple[str, ...] = ()  # For the context, the cues that it lies around,
+    kept_by_class: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # where a class does not keep fewer.
 
 
 @dataclass(frozen=True)

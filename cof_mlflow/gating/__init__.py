@@ -1,1 +1,4 @@
-"""Decides whether a version may be promoted. A package called `gate` would hide the public function of that name."""
+"""Decides whether a version may be promoted: pure functions from its history and a policy to coded reasons.
+
+A package called `gate` would hide the public function of that name.
+"""

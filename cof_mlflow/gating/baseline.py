@@ -5,7 +5,6 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from cof_mlflow.analysis.checks import MAX_MISSING, MIN_IMAGES, Check, inconclusive
 from cof_mlflow.analysis.comparison import paired_answers, paired_flips
 from cof_mlflow.analysis.metrics import unexpected, without_expected_crossings
 from cof_mlflow.analysis.run_tables import RunTables
@@ -13,6 +12,8 @@ from cof_mlflow.analysis.selection import distinct_images
 from cof_mlflow.analysis.statistics import clustered_error, t_test, worsening_test
 from cof_mlflow.config.shortcut_test import Expect, expected_labels, expected_mask
 from cof_mlflow.experiments import with_properties
+from cof_mlflow.gating.evidence import MAX_MISSING, MIN_IMAGES
+from cof_mlflow.gating.reasons import Code, Reason
 from cof_mlflow.verdicts.budget import Stage
 from cof_mlflow.verdicts.rule import MARGIN
 
@@ -22,43 +23,37 @@ _LEAST_TRIALS = 15  # For a t-test.
 
 def check_baseline(
     baseline: RunTables, candidate: RunTables, trials: list[pd.DataFrame], expect: Expect
-) -> Iterator[Check]:
+) -> Iterator[Reason]:
     """`trials` has the two runs' trials, each with its question."""
     distinct = distinct_images(candidate.images)["image_id"]
     runs = [RunTables(without_expected_crossings(run.results, expect), run.images) for run in (baseline, candidate)]
     flips, answers = (pairs[pairs["image_id"].isin(distinct)] for pairs in (paired_flips(*runs), paired_answers(*runs)))
     if (count := flips["image_id"].nunique()) < MIN_IMAGES:
-        yield inconclusive("baseline", f"The runs share {count} different edited images; a check needs {MIN_IMAGES}.")
+        yield Reason(Code.BASELINE_TOO_FEW, images=count, needed=MIN_IMAGES)
         return
     if len(answers) < (1 - MAX_MISSING) * (scored := distinct_images(baseline.images)["correct"].count()):
-        reason = f"The candidate has an accuracy on {len(answers)} of the baseline's {scored} images. Check --classes."
-        yield inconclusive("baseline", reason)
+        yield Reason(Code.BASELINE_ACCURACY_MISSING, some=len(answers), of=scored)
     # A label counts where it is expected for neither model's answer, which treats both models alike.
     for run in (baseline, candidate):
         classes = run.images.set_index("image_id")[["original_class", "original_classes"]]
         flips = flips[unexpected(flips.join(classes, on="image_id"), expect)]
     worse = [*_worse_rates(flips, answers), *_worse_transplants(trials, expect)]
-    yield from (Check("baseline", False, reason) for reason in worse)
-    if not worse:
-        accuracy = "; the runs have no accuracy to compare" if answers.empty else ", nor is accuracy"
-        yield Check("baseline", True, f"On {count} images, no unexpected cue is worse beyond noise{accuracy}.")
+    yield from worse or [Reason(Code.NO_WORSE, images=count, has_accuracy=not answers.empty)]
 
 
-def _worse_rates(flips: pd.DataFrame, answers: pd.DataFrame) -> Iterator[str]:
-    pairs = pd.concat(
-        [
-            flips.assign(measure="The flip rate of '" + flips["label"].astype(str) + "' rose", sign=1),
-            answers.assign(measure="Accuracy fell", sign=-1),
-        ]
-    ).astype({"baseline": int, "candidate": int})
+def _worse_rates(flips: pd.DataFrame, answers: pd.DataFrame) -> Iterator[Reason]:
+    """The measure of the flips is their cue, and that of the accuracy is empty."""
+    pairs = pd.concat([flips.assign(measure=flips["label"], sign=1), answers.assign(measure="", sign=-1)])
+    pairs = pairs.astype({"baseline": int, "candidate": int})
     p_values = worsening_test(pairs.assign(change=pairs["sign"] * (pairs["candidate"] - pairs["baseline"])))
     rates = pairs.groupby("measure")[["baseline", "candidate"]].mean()
     for measure, p_value in p_values[p_values <= _ALPHA_FLIPS].items():
         before, after = rates.loc[measure]
-        yield f"{measure} from {before:.1%} to {after:.1%} (p = {p_value:.2g})."
+        code = Code.WORSE_FLIPS if measure else Code.WORSE_ACCURACY
+        yield Reason(code, label=measure or None, before=before, after=after, p_value=p_value)
 
 
-def _worse_transplants(trials: list[pd.DataFrame], expect: Expect) -> Iterator[str]:
+def _worse_transplants(trials: list[pd.DataFrame], expect: Expect) -> Iterator[Reason]:
     """This test is not paired, because each run chose its donors and recipients by its own predictions."""
     before, after = (_transplant_sways(rows, expect) for rows in trials)
     shared = before.keys() & after.keys()
@@ -69,8 +64,7 @@ def _worse_transplants(trials: list[pd.DataFrame], expect: Expect) -> Iterator[s
         )
         p_value = len(shared) * t_test(new - old, np.hypot(old_error, new_error), min(old_freedom, new_freedom))
         if p_value <= _ALPHA_TRANSPLANTS and new - old >= MARGIN:
-            whose = f"'{label}' from '{class_name}'" if class_name else f"'{label}'"
-            yield f"Pasting in {whose} sways {new:.0%} of the images tested, up from {old:.0%}."
+            yield Reason(Code.WORSE_TRANSPLANTS, label=label, class_name=class_name, before=old, after=new)
 
 
 def _transplant_sways(trials: pd.DataFrame, expect: Expect) -> dict[tuple[str, str], tuple[float, float, int]]:

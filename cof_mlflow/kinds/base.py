@@ -41,11 +41,8 @@ class Kind(Settings):
         return self
 
     def identity(self) -> dict[str, Any]:
-        """The settings that determine this kind's results, with each file replaced by a hash of its content.
-
-        Defaults are left out, so that a release which adds a setting keeps the fingerprints of stored runs.
-        """
-        settings = self.model_dump(exclude_defaults=True, exclude={"name", "cache"}) | {"kind": self.kind}
+        """The settings that determine this kind's results, with each file replaced by a hash of its content."""
+        settings = self.hashable_settings(exclude={"name", "cache"})
         return {key: path_digest(value) if isinstance(value, Path) else value for key, value in settings.items()}
 
 

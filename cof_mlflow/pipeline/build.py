@@ -1,6 +1,7 @@
 """Builds a test's segmenters and edits, for a new run or again for a finished one."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
+from operator import methodcaller
 from typing import NamedTuple
 
 from cof_mlflow._util.errors import CofError
@@ -22,7 +23,12 @@ def build_pipeline(test: ShortcutTest) -> Pipeline:
     return Pipeline(Segmentation(test, cached_segmenter), Editor(test, cached_edit))
 
 
-def rebuild_editor(test: ShortcutTest, names: Collection[str], lost_functions: Collection[str]) -> Editor:
+def rebuild_editor(
+    test: ShortcutTest,
+    names: Collection[str],
+    lost_functions: Collection[str],
+    identity: Callable[[Kind], object] = methodcaller("identity"),
+) -> Editor:
     """An editor with only these edits of a finished run, so that the other edits' files are not needed."""
     refuse_lost_functions((kind for name, kind in edit_kinds(test).items() if name in names), lost_functions)
 
@@ -31,7 +37,8 @@ def rebuild_editor(test: ShortcutTest, names: Collection[str], lost_functions: C
 
     by_label = {label: used(kinds) for label, kinds in test.edits_by_label.items()}
     try:
-        return Editor(test.model_copy(update={"edits": used(test.edits), "edits_by_label": by_label}), cached_edit)
+        trimmed = test.model_copy(update={"edits": used(test.edits), "edits_by_label": by_label})
+        return Editor(trimmed, cached_edit, identity)
     except FileNotFoundError as error:
         raise CofError(f"The run's edits need {error.filename}, which is not on this machine.") from error
 

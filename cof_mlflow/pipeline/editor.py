@@ -1,22 +1,29 @@
 """Applies a test's edits. This is the one place that confines an edit to its segment."""
 
 from collections.abc import Callable
+from operator import methodcaller
 
 from cof_mlflow._util.hashing import digest, rng_for
 from cof_mlflow.config.shortcut_test import ShortcutTest, edit_kinds
 from cof_mlflow.core.segment import Context, Edit, Segment, region_of
 from cof_mlflow.imaging.region import Patch, RGBImage
+from cof_mlflow.kinds.base import Kind
 
 
 class Editor:
-    def __init__(self, test: ShortcutTest, wrap: Callable[[Edit], Edit] = lambda edit: edit) -> None:
-        """`wrap` is applied to each edit, for example to add a cache."""
+    def __init__(
+        self,
+        test: ShortcutTest,
+        wrap: Callable[[Edit], Edit] = lambda edit: edit,
+        identity: Callable[[Kind], object] = methodcaller("identity"),
+    ) -> None:
+        """`wrap` is applied to each edit, for example to add a cache. Its `identity` seeds it."""
         self._test = test
         kinds = edit_kinds(test)
         self._edits = {name: wrap(kind.build()) for name, kind in kinds.items()}
         # Seeds come from an edit's identity and not its name. A name may hold a path, and two tests with the same
         # fingerprint must draw the same random numbers.
-        self._seeds = {name: digest(test.seed, kind.identity()) for name, kind in kinds.items()}
+        self._seeds = {name: digest(test.seed, identity(kind)) for name, kind in kinds.items()}
 
     def names_for(self, label: str) -> list[str]:
         return [kind.name for kind in self._test.edits_by_label.get(label, self._test.edits)]

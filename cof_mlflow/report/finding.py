@@ -6,17 +6,14 @@ from typing import Any
 
 import pandas as pd
 
-from cof_mlflow.analysis.checks import (
-    RELIES_ON_NOTHING,
-    check_classes,
-    check_evidence,
-    relies_on_nothing,
-)
 from cof_mlflow.analysis.consequences import classes_concerned, consequences
 from cof_mlflow.config.shortcut_test import EVERY_CLASS
 from cof_mlflow.core.segment import LOOK_PREFIX, REMAINDERS, UNRECOGNISED, CueKind
 from cof_mlflow.execution.compute import RunResults
 from cof_mlflow.experiments import EXPERIMENTS
+from cof_mlflow.gating.evidence import check_coverage, check_predictions
+from cof_mlflow.gating.reasons import Code, Reason
+from cof_mlflow.gating.shortcuts import relies_on_nothing
 from cof_mlflow.report.cue_tables import headline
 from cof_mlflow.report.evidence_text import (
     describe_certainty,
@@ -26,6 +23,7 @@ from cof_mlflow.report.evidence_text import (
     describe_sway,
 )
 from cof_mlflow.report.formats import as_records, percent
+from cof_mlflow.report.gate_text import describe_reason
 from cof_mlflow.report.scope import describe_scope
 from cof_mlflow.report.summary import ConceptSummary, Point
 from cof_mlflow.report.wording import count, cue_name, edit_effects, quoted, rounded_up
@@ -62,12 +60,12 @@ class Conclusion:
             return self.sentence(first) + (f" The same verdict goes to {quoted(others)}." if others else "")
         if self._table.empty:
             return "No region was found, so nothing was tested."
-        if problem := next(check_classes(self._run.tables), None):
-            return f"{_CANNOT_CLEAR} {problem.reason}"
+        if problem := next(check_predictions(self._run.tables), None):
+            return f"{_CANNOT_CLEAR} {describe_reason(problem)}"
         if not self._verdicts.controlled:
             return _describe_flips(self._table)
-        if problem := next(check_evidence(self._run.tables, self._run.test.expect), None):
-            return f"{_CANNOT_CLEAR} {problem.reason}"
+        if problem := next(check_coverage(self._run.tables, self._run.test.expect), None):
+            return f"{_CANNOT_CLEAR} {describe_reason(problem)}"
         untested = list(self._verdicts.untested["label"])
         gap = f"There is no verdict on {quoted(untested)}." if untested else ""
         if self._cleared.empty:
@@ -76,7 +74,7 @@ class Conclusion:
             )
             return f"{_CANNOT_CLEAR} {gap or cause}"
         if relies_on_nothing(self._verdicts):
-            return f"{_CANNOT_CLEAR} {RELIES_ON_NOTHING}"
+            return f"{_CANNOT_CLEAR} {describe_reason(Reason(Code.RELIES_ON_NOTHING))}"
         unseen = rounded_up(self._cleared["unseen"].max())
         bound = f"{'it' if len(self._cleared) == 1 else 'each'} sways at most {unseen:.0%} of new images like these"
         # The cues that a person has named come before the concepts and the looks.

@@ -8,7 +8,7 @@ from cof_mlflow._util.errors import format_names
 from cof_mlflow.analysis.multilabel import class_names, is_multilabel
 from cof_mlflow.analysis.run_tables import RunTables
 from cof_mlflow.analysis.selection import distinct_images, explained_images
-from cof_mlflow.config.shortcut_test import ShortcutTest, concepts_by_label
+from cof_mlflow.config.shortcut_test import EVERY_CLASS, ShortcutTest, concepts_by_label, expected_labels
 from cof_mlflow.core.segment import CONTEXT, UNRECOGNISED, CueKind
 from cof_mlflow.looks import LOOKS
 from cof_mlflow.report.evidence_text import describe_rare
@@ -36,6 +36,8 @@ def describe_scope(run: RunTables, verdicts: Verdicts, test: ShortcutTest) -> Sc
     not_tested += [*_one_sided_classes(images), *_outweighed(verdicts)]
     if verdicts.controlled and not any((rows["label"] == CONTEXT).any() for rows, _ in run.pieces()):
         not_tested.append("Cues that matter only together. That test needs masks of the subject.")
+    elif verdicts.controlled and (partly := _kept_in_every_class(run, test)):
+        not_tested.append(f"Cues that matter only together with {quoted(partly)}, where it is not expected.")
     if concepts_by_label(test):
         not_tested.append("A mark that is too rare or too varied to have been learned as a concept.")
     if not (test.looks and verdicts.controlled):
@@ -61,9 +63,18 @@ def _untested_labels(verdicts: Verdicts, test: ShortcutTest, images: int) -> lis
     classes = verdicts.classes
     cleared = classes["label"].isin(verdicts.named(Verdict.NO_EVIDENCE)) & ~classes["expected"]
     if len(thin := classes[cleared & (classes["verdict"] == Verdict.TOO_FEW)]):
-        named = format_names(thin["label"] + " in " + thin["class"], 4)
+        sways = (thin["effect"] - thin["control"]).fillna(0).sort_values(ascending=False, kind="stable")
+        seen = sways.map(lambda sway: f" (it swayed {sway:.0%} of them)" if sway > 0 else "").astype(str)
+        named = format_names((thin["label"] + " in " + thin["class"] + seen)[sways.index], 4)
         lines.append(f"New images of cues in classes that have few of them: {named}.")
     return lines
+
+
+def _kept_in_every_class(run: RunTables, test: ShortcutTest) -> list[str]:
+    """The cues that only some classes expect, and that no class's context held, as after a review by class."""
+    contexts = {tuple(kept) for rows, _ in run.pieces() for kept in rows["kept"].dropna()}
+    partly = expected_labels(test.expect).difference(test.expect.get(EVERY_CLASS, []))
+    return sorted(label for label in partly if contexts and all(label in kept for kept in contexts))
 
 
 def _outweighed(verdicts: Verdicts) -> list[str]:

@@ -1,6 +1,7 @@
 """Checks that two runs have the same data and the same test, and names the difference if they do not."""
 
 from cof_mlflow._util.errors import CofError, format_names
+from cof_mlflow.tracking import upgrade
 from cof_mlflow.tracking.stored_run import StoredRun
 
 
@@ -8,9 +9,8 @@ def check_comparable(baseline: StoredRun, candidate: StoredRun) -> None:
     problems = []
     if baseline.params["cof_data_digest"] != candidate.params["cof_data_digest"]:
         problems.append(f"The data differs: {_data_difference(baseline, candidate)}.")
-    if baseline.params["cof_fingerprint"] != candidate.params["cof_fingerprint"]:
-        old, new = baseline.summary.test_parts, candidate.summary.test_parts
-        parts = [part for part in old | new if old.get(part) != new.get(part)]
+    old, new = upgrade.alike_test_parts(*((run.summary, run.test) for run in (baseline, candidate)))
+    if parts := [part for part in old | new if old.get(part) != new.get(part)]:
         problems.append(
             f"The tests differ in {'; '.join(_test_difference(baseline, candidate, part) for part in parts)}."
         )

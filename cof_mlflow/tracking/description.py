@@ -5,27 +5,32 @@ from itertools import chain
 
 from cof_mlflow._util.errors import format_names
 from cof_mlflow._util.hashing import digest
+from cof_mlflow.gating.history import Entry, GateRecord, History
+from cof_mlflow.gating.reasons import Outcome
 from cof_mlflow.report.finding import NO_EVIDENCE
 from cof_mlflow.report.formats import markdown_text
+from cof_mlflow.report.gate_text import describe_standing
 from cof_mlflow.report.run_page import FULL_TABLE
 from cof_mlflow.report.summary import HEADLINE_ROWS
 from cof_mlflow.report.summary_text import describe_data, summary_as_markdown, table_as_markdown
 from cof_mlflow.report.wording import count
-from cof_mlflow.tracking.history import GateRecord, HistoryEntry, Outcome, StandingFinding, VersionHistory
+from cof_mlflow.tracking.history import STANDING_TAG, HistoryReader
 from cof_mlflow.tracking.links import REPORT
 from cof_mlflow.tracking.stored_run import StoredRun
+from cof_mlflow.tracking.unity_catalog import MAX_TAG_BYTES
 from cof_mlflow.verdicts.verdict import Verdict
 
 BEGIN, END = "<!-- cof:begin -->", "<!-- cof:end -->"
 DESCRIPTION_LIMIT = 5_000  # The column's size. SQLite accepts more, which other databases would refuse.
 _MAX_STATUS = 200
+_MAX_RUN_IDS = MAX_TAG_BYTES // 33  # An id has 32 characters.
 _STATUS_WORDS = {Verdict.SHORTCUT: "Shortcut", Verdict.RELIED_ON: "Relies on", Verdict.SUSPECTED: "Suspected shortcut"}
 
 # From the last BEGIN before an END: if the owner deleted one marker, their text must not be taken for ours.
 _BLOCK = re.compile(f"{BEGIN}(?:(?!{BEGIN}).)*?{END}", re.DOTALL)
 
 
-def headline_tags(history: VersionHistory, latest_run_id: str | None) -> dict[str, str | None]:
+def headline_tags(history: History, reader: HistoryReader, latest_run_id: str | None) -> dict[str, str | None]:
     """They cover all of the version's tests. None stands for a tag that should not be there."""
     tags: dict[str, str | None] = dict.fromkeys(["cof_gate", "cof_gate_reason", "cof_gate_run_id", "cof_suspected"])
     if deciding := _deciding_gate(history):
@@ -34,51 +39,49 @@ def headline_tags(history: VersionHistory, latest_run_id: str | None) -> dict[st
         tags["cof_gate_reason"] = "Inconclusive. " * (gate.outcome == Outcome.INCONCLUSIVE) + gate.reason
         tags["cof_gate_run_id"] = entry.run_id
 
-    standing = history.standing_findings()
+    standing = history.standing_findings
+    entries = [*(one.entry for one in standing), *(one.entry for one in history.standing_failures)]
+    accusing = dict.fromkeys([*history.lost, *(entry.run_id for entry in entries)])
+    tags[STANDING_TAG] = " ".join(list(accusing)[:_MAX_RUN_IDS]) or None
     shortcuts, suspected = (
         list(dict.fromkeys(finding.label for finding, _ in standing if finding.verdict == verdict))
         for verdict in (Verdict.SHORTCUT, Verdict.SUSPECTED)
     )
     current = [entry for run_id, entry in history.entries.items() if run_id in history.current]
-    if current or standing:
-        is_clear = not standing and all(entry.judged for entry in current)
-        tags["cof_shortcuts"] = format_names(shortcuts) if shortcuts or is_clear else "unknown"
-        tags["cof_suspected"] = format_names(suspected) if suspected else None
+    if current or standing or history.lost:
+        is_clear = not (standing or history.lost) and all(entry.judged for entry in current)
+        tags["cof_shortcuts"] = _listed(shortcuts) if shortcuts or is_clear else "unknown"
+        tags["cof_suspected"] = _listed(suspected) if suspected else None
     if standing:
         finding, entry = standing[0]
-        run = history.run(entry.run_id) if finding == entry.findings[0] else None
-        tags["cof_finding"] = run.summary.finding if run else describe_standing(standing[0])
-    elif latest_run_id and (run := history.run(latest_run_id)):
+        run = reader.stored_run(entry) if finding == entry.findings[0] else None
+        tags["cof_finding"] = run.summary.finding if run else describe_standing(standing[:1])
+    elif run := reader.stored_run(history.entries.get(latest_run_id or "")):
         tags["cof_finding"] = run.summary.finding
     return tags
 
 
-def describe_standing(standing: StandingFinding) -> str:
-    finding, entry = standing
-    found = {Verdict.SHORTCUT: "a shortcut through", Verdict.RELIED_ON: "reliance on"}.get(
-        Verdict(finding.verdict), "signs of reliance on"
-    )
-    return (
-        f"The run {entry.run_id} (test '{entry.test}', {entry.images} images) found {found} '{finding.label}'. "
-        f"That stands until a run of that test with at least {finding.images} images of it clears it, "
-        f"or `cof review {entry.run_id} --expect` accepts it."
-    )
+def _listed(labels: list[str]) -> str:
+    """As many names as a tag holds, and the number of the others."""
+    lists = [format_names(labels, limit) for limit in range(8, 0, -1)]
+    return next((text for text in lists if len(text.encode()) <= MAX_TAG_BYTES), lists[-1])
 
 
-def description_with_tables(description: str, history: VersionHistory) -> str | None:
+def description_with_tables(description: str, history: History, reader: HistoryReader) -> str | None:
     """The description with the largest block that fits; None if even the shortest does not."""
-    runs = [run for run_id in history.current if (run := history.run(run_id))]
-    earlier = [one for one in history.standing_findings() if one.entry.run_id not in history.current]
+    runs = [run for run_id in history.current if (run := reader.stored_run(history.entries.get(run_id)))]
+    newest = {(one.entry.test, *one.finding[:2]): one for one in history.standing_findings[::-1]}
+    earlier = [one for one in newest.values() if one.entry.run_id not in history.current]
     if not history.current and not earlier:
         return description
     before, *after = _BLOCK.split(_without_status_line(description))
     if not after and before:
         before += "\n\n"
     # The list of versions shows the description's first line as it is typed, so that must not be a marker.
-    status = markdown_text(_status_line(history))
+    status = markdown_text(_status_line(history, runs))
     opening = BEGIN if before else f"{status}\n\n{BEGIN}\n{_status_mark(status)}"
     room = DESCRIPTION_LIMIT - len(before) - len("".join(after))
-    notes = [*_gate_lines(history), *(f"**{markdown_text(describe_standing(one))}**" for one in earlier[:3])]
+    notes = [*_gate_lines(history), *(f"**{markdown_text(describe_standing([one]))}**" for one in earlier[:3])]
     sizes = [
         *((rows, False) for rows in range(HEADLINE_ROWS, 3, -1)),
         *((rows, True) for rows in range(HEADLINE_ROWS, -1, -1)),
@@ -91,15 +94,15 @@ def description_with_tables(description: str, history: VersionHistory) -> str | 
     return next((before + block + "".join(after) for block in blocks if len(block) <= room), None)
 
 
-def _status_line(history: VersionHistory) -> str:
+def _status_line(history: History, runs: list[StoredRun]) -> str:
     gate = _deciding_gate(history)
     opening = f"Gate {gate[1].outcome}. " if gate else ""
-    if standing := history.standing_findings():
+    if standing := history.standing_findings:
         verdict = standing[0].finding.verdict
         labels = dict.fromkeys(one.finding.label for one in standing if one.finding.verdict == verdict)
         return f"{opening}{_STATUS_WORDS[Verdict(verdict)]}: {format_names(labels, 3)}."[:_MAX_STATUS]
-    runs = [history.run(run_id) for run_id in history.current]
-    is_clear = all(run and run.summary.finding.startswith(NO_EVIDENCE) and run.verdicts.untested.empty for run in runs)
+    is_clear = len(runs) == len(history.current) and not history.lost
+    is_clear &= all(run.summary.finding.startswith(NO_EVIDENCE) and run.verdicts.untested.empty for run in runs)
     return opening + ("No evidence of a shortcut." if is_clear else "Not cleared of shortcuts.")
 
 
@@ -115,16 +118,16 @@ def _without_status_line(description: str) -> str:
     return description
 
 
-def _deciding_gate(history: VersionHistory) -> tuple[HistoryEntry, GateRecord] | None:
+def _deciding_gate(history: History) -> tuple[Entry, GateRecord] | None:
     """Of each test's last gate, one that did not pass, or else the latest."""
-    gates = history.last_gates().values()
+    gates = history.last_gates.values()
     return max(gates, key=lambda pair: (pair[1].outcome != Outcome.PASSED, pair[1].at), default=None)
 
 
-def _gate_lines(history: VersionHistory) -> list[str]:
+def _gate_lines(history: History) -> list[str]:
     return [
         f"**The gate on the test '{markdown_text(test)}': {gate.outcome}.** {markdown_text(gate.reason)}"
-        for test, (_, gate) in history.last_gates().items()
+        for test, (_, gate) in history.last_gates.items()
     ]
 
 

@@ -162,8 +162,9 @@ def all_versions(name: str) -> list[ModelVersion]:
     client = MlflowClient()
     with mlflow_errors(f"list the versions of {name}"):
         _registered_model(client, name)
-        quote = '"' if "'" in name else "'"
-        found = mlflow.search_model_versions(filter_string=f"name = {quote}{name}{quote}")
+        # A filter has no way to escape a quote, so a wildcard stands for it. Unity Catalog has neither.
+        pattern = re.sub(r"""['"\\]""", "_", name)
+        found = mlflow.search_model_versions(filter_string=f"name {'=' if pattern == name else 'LIKE'} '{pattern}'")
         # A search leaves out the aliases, and in Unity Catalog the tags too.
         numbers = sorted(int(version.version) for version in found if version.name == name)
         return [client.get_model_version(name, str(number)) for number in numbers]

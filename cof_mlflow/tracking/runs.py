@@ -28,7 +28,7 @@ from cof_mlflow.config.shortcut_test import ShortcutTest
 from cof_mlflow.datasets.dataset import DataSource
 from cof_mlflow.tracking import PROJECT_RUN_VARIABLE
 from cof_mlflow.tracking.errors import announce_waiting, mlflow_errors
-from cof_mlflow.tracking.stored_run import REGISTERED_AT
+from cof_mlflow.tracking.versions import REGISTERED_AT
 
 _CLOSING_SECONDS = 4
 

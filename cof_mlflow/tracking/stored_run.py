@@ -21,13 +21,14 @@ from cof_mlflow.tracking.errors import is_missing, mlflow_errors, store_name
 from cof_mlflow.tracking.links import run_page
 from cof_mlflow.tracking.models import NO_MODEL, resolve_model
 from cof_mlflow.tracking.unity_catalog import tag_slug
+from cof_mlflow.tracking.versions import key_of_run, params_of
 from cof_mlflow.verdicts.verdict import RULE_VERSION, Verdicts
 
 RUN_TAG_PREFIX = "cof_run_id_"
 COMPARISON_TAG = "cof_comparison"  # On a run, the page of the latest comparison that it took part in.
-# A run's tag; earlier releases logged it as a param. MLflow opens a comparison of runs on a plot of the params that
-# differ, where a timestamp says nothing.
-REGISTERED_AT = "cof_model_registered_at"
+SERVED_PARAM = (
+    "cof_served"  # For a run through an endpoint: `verified` if the server runs the version, or `unverified`.
+)
 
 
 def run_tag(test_name: str) -> str:
@@ -56,7 +57,9 @@ class StoredRun:
             raise UnfinishedRun(run)
         self.run_id = run_id
         self.info = run.info
-        self.params = _params_of(run)
+        self.params = params_of(run)
+        self.fingerprint, self.version_key = self.params["cof_fingerprint"], key_of_run(self.params)
+        self.is_verified = self.params.get(SERVED_PARAM) != "unverified"
         self.comparison_page: str | None = run.data.tags.get(COMPARISON_TAG)
         self.metrics: dict[str, float] = run.data.metrics
         self.page = run_page(run.info.experiment_id, run_id)
@@ -84,6 +87,14 @@ class StoredRun:
     @cached_property
     def test(self) -> ShortcutTest:
         return self._test_in_memory or read_stored_test(self.file("test.yaml"))
+
+    @property
+    def data_location(self) -> str:
+        return self.summary.data_location
+
+    @property
+    def out_of_budget(self) -> bool:
+        return self.summary.out_of_budget
 
     @property
     def has_model(self) -> bool:
@@ -114,7 +125,7 @@ class StoredRun:
     def verdicts(self) -> Verdicts:
         """As they were given when the run was made, whatever today's rule would say."""
         if (rule_version := self.summary.rule_version) > RULE_VERSION:
-            raise CofError(f"The run {self.run_id} was judged by a newer release. Upgrade cof-mlflow.")
+            raise NewerRun(self.run_id)
         if rule_version == 1:
             rows = upgrade.verdicts_of_rule_1(self.file, self.tables, self.test, self.summary)
         else:
@@ -147,12 +158,13 @@ class StoredRun:
 
 class UnfinishedRun(CofError):
     def __init__(self, run: Run) -> None:
-        self.run_id, self.params = run.info.run_id, _params_of(run)
+        self.run_id, self.params, self.status = run.info.run_id, params_of(run), run.info.status
         super().__init__(f"The run {self.run_id} is unfinished ({run.info.status}). Run `cof explain` again.")
 
 
-def _params_of(run: Run) -> dict[str, str]:
-    return run.data.params | {key: value for key, value in run.data.tags.items() if key == REGISTERED_AT}
+class NewerRun(CofError):
+    def __init__(self, run_id: str) -> None:
+        super().__init__(f"The run {run_id} was judged by a newer release. Upgrade cof-mlflow.")
 
 
 def _get_run(run_id: str) -> Run:

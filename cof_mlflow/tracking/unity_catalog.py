@@ -5,7 +5,7 @@ from mlflow.utils.uri import is_databricks_unity_catalog_uri, is_oss_unity_catal
 
 from cof_mlflow._util.hashing import digest, slug
 
-_MAX_TAG_LENGTH, _MAX_UNITY_TAG_LENGTH = 4_900, 1_000
+MAX_TAG_BYTES = 256  # Every registry gets tags this short, so that all of them behave alike.
 
 
 def is_unity_catalog() -> bool:
@@ -13,8 +13,11 @@ def is_unity_catalog() -> bool:
     return bool(is_databricks_unity_catalog_uri(uri) or is_oss_unity_catalog_uri(uri))
 
 
-def max_tag_length() -> int:
-    return _MAX_UNITY_TAG_LENGTH if is_unity_catalog() else _MAX_TAG_LENGTH
+def short_tag(value: str) -> str:
+    encoded = value.strip().encode()
+    return (
+        value.strip() if len(encoded) <= MAX_TAG_BYTES else f"{encoded[: MAX_TAG_BYTES - 3].decode(errors='ignore')}…"
+    )
 
 
 def tag_slug(name: str) -> str:

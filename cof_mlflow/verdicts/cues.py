@@ -1,11 +1,12 @@
 """Gives each cue, and each cue in each class, the verdict of its gravest answer."""
 
 from collections.abc import Mapping
+from enum import IntEnum
 
 import numpy as np
 import pandas as pd
 
-from cof_mlflow.config.shortcut_test import EVERY_CLASS, Expect, expected_mask
+from cof_mlflow.config.shortcut_test import EVERY_CLASS, Expect, expected_labels, expected_mask
 from cof_mlflow.core import schema
 from cof_mlflow.core.segment import CONTEXT, LOOK_PREFIX, CueKind
 from cof_mlflow.verdicts.rule import ENOUGH_COPIES, MAX_FAILED, Answer
@@ -16,6 +17,16 @@ from cof_mlflow.verdicts.verdict import Gap, Verdict, Verdicts
 _LEAD_WEIGHTS = dict.fromkeys([CueKind.ARTEFACT, CueKind.DETAIL, CueKind.LOOK], 1.5)
 _SCORE_COLUMNS = ["score_gain", "score_gain_low", "score_gain_high"]
 _GAPS = {Answer.NO_ROOM: Gap.NO_ROOM.value, Answer.UNTESTED: Gap.FEW_TRIALS.value, Answer.RARE: Gap.RARE.value}
+
+
+class _Rank(IntEnum):
+    """Which of a cue's questions speaks for it. The lowest does."""
+
+    BLOCKING = 0
+    EXPECTED = 1  # It would block, if the cue were not expected.
+    RARE_CUE = 2
+    CLEARED = 3
+    SMALL_CLASS = 4
 
 
 def judge_cues(
@@ -38,10 +49,11 @@ def judge_cues(
     if _lacks_context(answers):
         holders.loc[-1, ["label", "images", "usable", "made"]] = CONTEXT, run_images, run_images, run_images
 
-    # Where only some classes expect a cue, its sway over all classes says nothing against the others.
-    partly = {label for name, labels in expect.items() if name != EVERY_CLASS for label in labels}
+    # A question that `without_expected_classes` has thinned out can accuse a cue, and its classes must clear it.
     is_pooled = answers["class"].isna()
-    of_cues = answers[~(is_pooled & answers["label"].isin(partly) & ~answers["expected"])]
+    has_untried_flips = (answers["answer"] == Answer.UNTESTED) & (answers["flipped"] > 0)
+    accuses = answers["is_shown"] | answers["copies_sway"] | has_untried_flips
+    of_cues = answers[~_is_partly_expected(answers, expect) | accuses]
     finding = Verdict.SHORTCUT if expect else Verdict.RELIED_ON
     cues = _judged(of_cues, holders[holders["class"].isna()], ["label"], finding, expect)
     classes = _judged(answers[~is_pooled], holders.dropna(subset="class"), ["label", "class"], finding, expect)
@@ -51,6 +63,30 @@ def judge_cues(
         (rows["verdict"] == Verdict.NO_EVIDENCE) | (rows["not_tested_because"] == Gap.RARE)
     )
     return Verdicts.of(schema.typed(rows[is_listed & (answers["trials"].sum() > 0)], schema.VERDICTS), kinds)
+
+
+def without_expected_classes(
+    questions: pd.DataFrame, trials: pd.DataFrame, expect: Expect
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Where only some classes expect a cue, its questions about all classes become questions about the others."""
+    if not (is_thinned := _is_partly_expected(questions, expect)).any():
+        return questions, trials
+    counts, keys = ["images", "edited", "flipped"], [questions[key] for key in ("cue", "experiment", "edit")]
+    excused = questions[counts].where(expected_mask(questions, expect), 0, axis=0).groupby(keys).transform("sum")
+    left = (questions[counts] - excused).clip(lower=0)
+    # A multi-label model's pooled trials have no one class. Each class is tested on all images, so none are needed.
+    if trials["copy_class"].isna().any():
+        left = left.assign(edited=pd.NA, flipped=pd.NA)
+    about = trials.join(questions["label"], on="question").assign(original_class=trials["copy_class"])
+    is_excused = expected_mask(about, expect) | trials["copy_class"].isna()
+    is_dropped = is_excused & trials["question"].isin(questions.index[is_thinned])
+    return questions.assign(**questions[counts].mask(is_thinned, left, axis=0)), trials[~is_dropped]
+
+
+def _is_partly_expected(questions: pd.DataFrame, expect: Expect) -> pd.Series:
+    """Whether each question pools classes of which only some expect its cue."""
+    partly = expected_labels(expect).difference(expect.get(EVERY_CLASS, []))
+    return questions["class"].isna() & questions["label"].isin(partly)
 
 
 def _lacks_context(answers: pd.DataFrame) -> bool:
@@ -88,21 +124,25 @@ def _judged(
     # A common cue is not called rare because a small class has few copies of it, nor is a rare one cleared by half.
     is_too_rare = (answers["answer"] == Answer.RARE) & (answers["usable"] < ENOUGH_COPIES)
     is_too_rare &= answers["images"] >= answers["usable"]
-    gravity = answers["answer"].mask(is_too_rare, Answer.CLEARED - 0.5)
-    # What is expected comes after all that holds a model back. Of that, a finding says the most.
-    is_harmless = answers["expected"] & (answers["answer"] < Answer.CLEARED)
-    gravity = gravity.mask(is_harmless, Answer.UNTESTED + 0.1 * (1 + answers["answer"]))
+    is_obstacle = answers["answer"] < Answer.CLEARED
+    ranks = {
+        _Rank.BLOCKING: is_obstacle & ~answers["expected"],
+        _Rank.EXPECTED: is_obstacle,
+        _Rank.RARE_CUE: is_too_rare,
+        _Rank.CLEARED: answers["answer"] == Answer.CLEARED,
+    }
     is_concern = answers["answer"] <= Answer.SUSPECTED
     answers = answers.assign(
-        gravity=gravity,
+        rank=np.select(list(ranks.values()), list(ranks), _Rank.SMALL_CLASS),
+        images_tried=answers["images"].mask(answers["is_whole_cue"], np.inf),
         is_open=~answers["is_shown"],
         turn=answers["stage"].where(answers["answer"] == Answer.FINDING, 0),
         is_rough=(answers["allowance"] > 0) & (answers["answer"] != Answer.SUSPECTED),
         strength=(answers["low"] - answers["allowance"]).where(is_concern, answers["high"]),
         too_rare=answers["is_rare"] & ~answers["is_shown"] & (answers["answer"] != Answer.CLEARED),
     )
-    order = ["gravity", "is_open", "turn", "is_rough", "strength"]
-    leading = answers.sort_values(order, ascending=[True] * 4 + [False], kind="stable").drop_duplicates(keys)
+    order = ["rank", "answer", "is_open", "turn", "is_rough", "strength"]
+    leading = answers.sort_values(order, ascending=[True] * 5 + [False], kind="stable").drop_duplicates(keys)
     rows = holders[[*keys, "images", "usable", "made"]].merge(leading.drop(columns=["images", "usable"]), how="left")
     rows["expected"] = rows["expected"].fillna(rows["label"].isin(expect.get(EVERY_CLASS, []))).astype(bool)
 
@@ -124,7 +164,7 @@ def _judged(
     return rows.assign(
         verdict=verdict,
         unseen=rows["high"].where(verdict == Verdict.NO_EVIDENCE),
-        more_images=rows["more_images"].where((verdict == Verdict.SUSPECTED) & rows["can_convict"].eq(True)),
+        more_images=rows["more_images"].where((verdict == Verdict.SUSPECTED) & (rows["images_tried"] > 1)),
         not_tested_because=gap.fillna(Gap.FEW_TRIALS.value).where(verdict == Verdict.TOO_FEW),
     )
 

@@ -12,7 +12,7 @@ import pandas as pd
 
 from cof_mlflow.verdicts.interval import Floats, Samples, log_wealth, lower_bound, upper_bound
 
-# With `STAKES` and the test's `tolerance`, these are all of the rule's constants.
+# With `STAKES` and the test's `tolerance`, these are the constants that answer a question.
 ALPHA = 0.05  # The chance that a run has any false finding, and the chance that a bound is wrong.
 MARGIN = 0.05  # Pasting anything tips a few predictions toward its source, so a finding needs a larger sway.
 ALLOWANCE = 0.25  # It raises the margin and the tolerance for an experiment that a sound model responds to as well.
@@ -56,7 +56,10 @@ def answer_questions(questions: pd.DataFrame, trials: pd.DataFrame, tolerance: f
     edits_flip_few = table["edited"].gt(0) & ~_is_too_much(
         table, table["flipped"] / table["edited"], table["edited"], tolerance
     )
-    is_tested = table["trials"] >= table["least_trials"]
+    # A small class may have few trials where the budget is short, but not if those point to a sway.
+    is_unfinished = table["trials"] < table["images"].clip(upper=trials_to_clear(tolerance))
+    is_unfinished &= table["sway"] - table["allowance"] > tolerance / 2
+    is_tested = (table["trials"] >= table["least_trials"]) & ~is_unfinished
     is_below = table["high"] < limit
     cases = {
         Answer.FINDING: (low > margin) & table["can_convict"],
@@ -67,7 +70,12 @@ def answer_questions(questions: pd.DataFrame, trials: pd.DataFrame, tolerance: f
     }
     answer = np.select(list(cases.values()), list(cases), Answer.UNTESTED)
     more_data = _more_data(samples, margin.to_numpy(), limit.to_numpy(), low_error, high_error)
-    return table.assign(answer=answer, is_shown=low > margin, more_data=np.where(low > margin, np.nan, more_data))
+    return table.assign(
+        answer=answer,
+        is_shown=low > margin,
+        copies_sway=copies_sway,
+        more_data=np.where(low > margin, np.nan, more_data),
+    )
 
 
 def _is_too_much(table: pd.DataFrame, sway: pd.Series, trials: pd.Series, tolerance: float) -> pd.Series:
@@ -132,7 +140,8 @@ def trials_to_clear(tolerance: float) -> int:
 def _least_trials(table: pd.DataFrame, tolerance: float) -> pd.Series:
     """A question with fewer trials is untested. A rare cue's copies are reused to get that many, where they can be."""
     enough = trials_to_clear(tolerance)
-    return table["images"].clip(upper=enough).mask(table["reuses_copies"] & table["is_whole_cue"], enough)
+    for_rare_cue = table["images"].clip(upper=enough).mask(table["reuses_copies"], enough)
+    return for_rare_cue.where(table["is_whole_cue"], table["images"].clip(upper=1)).where(table["is_rare"], enough)
 
 
 def _more_data(samples: Samples, margin: Floats, limit: Floats, low_error: Floats, high_error: Floats) -> Floats:

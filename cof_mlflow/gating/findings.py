@@ -1,0 +1,134 @@
+"""A run's findings, and what another run must show to accept or to clear one."""
+
+from typing import NamedTuple, Protocol
+
+import pandas as pd
+
+from cof_mlflow.analysis.run_tables import RunTables
+from cof_mlflow.analysis.selection import distinct_images
+from cof_mlflow.config.shortcut_test import EVERY_CLASS, ShortcutTest, concepts_by_label, edit_kinds, is_expected
+from cof_mlflow.core.segment import CONTEXT, REMAINDERS
+from cof_mlflow.gating.evidence import MAX_MISSING, check_coverage, check_predictions
+from cof_mlflow.verdicts.verdict import CONCERNS, Verdict, Verdicts
+
+
+class Run(Protocol):
+    """What the gate reads of a finished run."""
+
+    @property
+    def run_id(self) -> str: ...
+    @property
+    def test(self) -> ShortcutTest: ...
+    @property
+    def fingerprint(self) -> str: ...
+    @property
+    def version_key(self) -> str | None:
+        """It identifies the registry version, whatever its model is called by now."""
+
+    @property
+    def is_verified(self) -> bool:
+        """False if a server gave the answers, and nothing showed that it runs the version."""
+
+    @property
+    def data_location(self) -> str: ...
+    @property
+    def out_of_budget(self) -> bool: ...
+    @property
+    def tables(self) -> RunTables: ...
+    @property
+    def segments(self) -> pd.DataFrame: ...
+    @property
+    def questions(self) -> pd.DataFrame: ...
+    @property
+    def trials(self) -> pd.DataFrame: ...
+    @property
+    def verdicts(self) -> Verdicts: ...
+
+
+class Finding(NamedTuple):
+    """A cue that a model relies on, or is suspected to."""
+
+    label: str
+    verdict: Verdict
+    classes: tuple[str, ...]  # Those in which it was seen. There are none if only all classes together showed it.
+    edit: str | None  # The test's edit that showed it, if one did.
+    concept: str | None  # A concept's digest. Its label says nothing, since each fit has a `concept-1`.
+
+
+def findings_of(run: Run) -> list[Finding]:
+    labels, classes = (rows[rows["verdict"].isin(CONCERNS)] for rows in (run.verdicts.labels, run.verdicts.classes))
+    concepts, edits = concepts_by_label(run.test), edit_kinds(run.test)
+    return [
+        Finding(
+            row.label,
+            Verdict(row.verdict),
+            tuple(classes.loc[classes["label"] == row.label, "class"]),
+            row.evidence_edit if pd.notna(row.evidence_edit) and row.evidence_edit in edits else None,
+            concepts[row.label].digest if row.label in concepts else None,
+        )
+        for row in labels.itertuples()
+    ]
+
+
+def label_in(run: Run, finding: Finding, *, is_review: bool) -> str | None:
+    """What another run calls the finding's cue. None if it has no such concept."""
+    if finding.concept is not None:
+        return {concept.digest: label for label, concept in concepts_by_label(run.test).items()}.get(finding.concept)
+    new_names = dict(zip(run.questions["cue"], run.questions["label"], strict=True)) if is_review else {}
+    return str(new_names.get(finding.label, finding.label))
+
+
+def accepts(run: Run, label: str, finding: Finding) -> bool:
+    return all(is_expected(run.test.expect, label, name) for name in finding.classes or [EVERY_CLASS])
+
+
+def clears(run: Run, label: str, finding: Finding, origin: Run) -> bool:
+    """Whether the run repeated the test that found the cue, on those images and perhaps more, and saw no reliance.
+
+    The weights have not changed, so other images, other masks or a looser test cannot undo a finding.
+    """
+    return (
+        _has_no_evidence(run, label, finding)
+        and run.test.tolerance <= origin.test.tolerance
+        and finding.edit in (None, *edit_kinds(run.test))
+        and has_images_of(run, origin)
+        # A masks file that lists more images has another fingerprint.
+        and (run.fingerprint == origin.fingerprint or _masks(origin, finding.label) <= _masks(run, label))
+        and _is_sound(run)
+        # What a wrong set-up found is cleared by the right one, and never the other way round.
+        and (_answers_alike(run, origin) or not _is_sound(origin))
+    )
+
+
+def has_images_of(run: Run | None, other: Run | None) -> bool:
+    return run is not None and other is not None and _answers(other).index.isin(_answers(run).index).all()
+
+
+def _has_no_evidence(run: Run, label: str, finding: Finding) -> bool:
+    verdicts = run.verdicts
+    if label in REMAINDERS:  # The context is listed only while it stands in the way.
+        return (run.questions["label"] == CONTEXT).any() and CONTEXT not in set(verdicts.labels["label"])
+    # The copies that raised a suspicion are among a rare cue's, so these too can lift it.
+    lifted = list(verdicts.rare["label"]) if finding.verdict == Verdict.SUSPECTED else []
+    return label in (*verdicts.named(Verdict.NO_EVIDENCE), *lifted)
+
+
+def _is_sound(run: Run) -> bool:
+    return run.is_verified and not [*check_coverage(run.tables, run.test.expect), *check_predictions(run.tables)]
+
+
+def _answers(run: Run) -> pd.DataFrame:
+    return distinct_images(run.tables.images).set_index("content_hash")[["original_class_id", "original_class"]]
+
+
+def _answers_alike(run: Run, origin: Run) -> bool:
+    before = _answers(origin)
+    agree = (before == _answers(run).loc[before.index]).fillna(False).any(axis=1)
+    return bool(agree.mean() >= 1 - MAX_MISSING)
+
+
+def _masks(run: Run, label: str) -> set[tuple[str, str]]:
+    """The cue's masks, each with its image's content. The context depends on the masks of all cues."""
+    segments = run.segments if label in REMAINDERS else run.segments[run.segments["label"] == label]
+    segments = segments.merge(run.tables.images[["image_id", "content_hash"]])
+    return set(zip(segments["content_hash"], segments["mask"].map(str), strict=True))

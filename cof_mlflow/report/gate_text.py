@@ -1,0 +1,169 @@
+"""The sentence for each of the gate's reasons."""
+
+import shlex
+import textwrap
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import pandas as pd
+
+from cof_mlflow._util.errors import format_names, suggest_name
+from cof_mlflow.core.segment import CONTEXT
+from cof_mlflow.gating.history import Entry, GateRecord, StandingFinding, Subject
+from cof_mlflow.gating.reasons import Code, Outcome, Reason
+from cof_mlflow.report.evidence_text import RAISE_BUDGET, describe_suspicion
+from cof_mlflow.report.wording import quoted, rounded_up
+from cof_mlflow.verdicts.rule import ENOUGH_COPIES
+from cof_mlflow.verdicts.verdict import Gap, Verdict
+
+_MOST_DESCRIBED, _MAX_OUTCOME = 3, 400
+_FLIPS = "Editing '{label}' flips {rate:.1%} of its images ({some} of {of})"
+_FOUND = {Verdict.SHORTCUT: "found a shortcut through", Verdict.RELIED_ON: "found reliance on"}
+
+
+def describe_reason(reason: Reason) -> str:
+    sentence, whose = _SENTENCES[reason.code], "The baseline" if reason.facts.get("of_baseline") else "The run"
+    if isinstance(sentence, str):
+        return sentence.format(whose=whose, **reason.facts)
+    return sentence(whose=whose, **reason.facts)
+
+
+def describe_outcome(reasons: Sequence[Reason]) -> str:
+    """What decided a gate, the gravest first, in a length that fits the version's description."""
+    deciding = [reason for reason in reasons if reason.code.outcome != Outcome.PASSED] or list(reasons)
+    deciding.sort(key=lambda reason: list(Outcome).index(reason.code.outcome))
+    return textwrap.shorten(" ".join(map(describe_reason, deciding)), _MAX_OUTCOME, placeholder=" …")
+
+
+def describe_standing(standing: Sequence[StandingFinding], **_: Any) -> str:
+    """The findings are those of one run, and have one verdict."""
+    (finding, entry), labels = standing[0], [one.finding.label for one in standing]
+    remedy = f"`cof review {entry.run_id} --expect` accepts it, or that test clears it on data with the same images"
+    if entry.run is None:
+        remedy = "a new run of that test expects it"
+    return (
+        f"The {'deleted ' * entry.is_deleted}run {entry.run_id} (test '{entry.test}', {entry.images} images) "
+        f"{_FOUND.get(finding.verdict, 'suspected')} {quoted(labels)}. That stands until {remedy}."
+    )
+
+
+def _standing_failure(subject: Subject, gate: GateRecord, entry: Entry, **_: Any) -> str:
+    remedies = ["--baseline passes against another version"] if subject.check == "baseline" else []
+    remedies += [f"--max sets a limit for '{subject.label}' that those images meet"] if subject.label else []
+    return (
+        f"The run {entry.run_id} (test '{entry.test}', {entry.images} images) failed its --{subject.check}, and that "
+        f"stands until {' or '.join(remedies)}. {gate.reason}"
+    )
+
+
+def _relied_on(labels: list[str], run_id: str, **_: Any) -> str:
+    cue = shlex.quote(labels[0]) if len(labels) == 1 else "CUE"
+    return (
+        f"The model relies on {format_names(labels)}, and the test does not say which cues are legitimate. Accept "
+        f"what it should rely on with: cof review {run_id} --expect {cue}"
+    )
+
+
+def _suspected(rows: pd.DataFrame, out_of_budget: bool, **_: Any) -> str:
+    sentences = [describe_suspicion(row, out_of_budget) for row in rows.head(_MOST_DESCRIBED).itertuples()]
+    if len(others := rows["label"][_MOST_DESCRIBED:]):
+        sentences.append(f"Also suspected: {format_names(others)}.")
+    return " ".join(sentences)
+
+
+def _not_tested(gap: Gap, rows: pd.DataFrame, out_of_budget: bool, **_: Any) -> str:
+    remedy = {
+        Gap.COVERS_PICTURE: "Use masks that leave the subject out.",
+        Gap.NO_ROOM: "Check that its masks leave the subject out.",
+        Gap.EDITS_FAILED: "The run's warnings say why.",
+    }.get(gap, RAISE_BUDGET if out_of_budget else "Use more images, of every class.")
+    if list(rows["label"]) == [CONTEXT] and rows["experiment"].isna().all():
+        remedy = "Run the test again, with the expected cues named from the start."
+    return f"Not tested: {format_names(rows['label'])}. For each, {gap}. {remedy}"
+
+
+def _only_expected_tested(has_rare_cues: bool, **_: Any) -> str:
+    remedy = "Use more images." if has_rare_cues else "Give the test segments for the rest of the picture."
+    return f"No region but the expected ones was tested enough for a verdict. {remedy}"
+
+
+def _no_shortcut(labels: list[str], unseen: float | None, **_: Any) -> str:
+    bound = "An earlier release judged this run, and its bounds could be wrong. Run the test again to get one."
+    if unseen is not None:
+        bound = f"A cue that sways up to {rounded_up(unseen):.0%} of images could have gone unseen, "
+        bound += f"and a stronger one in a class with under {ENOUGH_COPIES} images of it."
+    return f"No shortcut in {format_names(labels)}. {bound}"
+
+
+def _limit_uncertain(needed: int | None, **facts: Any) -> str:
+    remedy = "No number of images can show a limit that equals the rate. Choose a higher one."
+    if needed is not None:
+        remedy = f"Showing that takes about {needed:,} images with the cue."
+    return (_FLIPS + ", so the true rate may be up to {highest:.1%}; the limit is {limit:.1%}. ").format(
+        **facts
+    ) + remedy
+
+
+def _worse_transplants(label: str, class_name: str, before: float, after: float, **_: Any) -> str:
+    whose = f"'{label}' from '{class_name}'" if class_name else f"'{label}'"
+    return f"Pasting in {whose} sways {after:.0%} of the images tested, up from {before:.0%}."
+
+
+def _no_worse(images: int, has_accuracy: bool, **_: Any) -> str:
+    accuracy = ", nor is accuracy" if has_accuracy else "; the runs have no accuracy to compare"
+    return f"On {images} images, no unexpected cue is worse beyond noise{accuracy}."
+
+
+_SENTENCES: dict[Code, str | Callable[..., str]] = {
+    Code.RUN_UNFINISHED: "The run {run_id} is unfinished ({status}). Run `cof explain` again.",
+    Code.RUN_DELETED: "{whose} {run_id} is deleted. Restore it, or explain the model again.",
+    Code.IMAGES_SKIPPED: "{whose} skipped {some} of {of} images, over 10%.",
+    Code.NO_SEGMENTS: "{whose} found no segment to edit.",
+    Code.EDITS_FAILED: "{whose} has {some} failed edits of {of}, over 10%.",
+    Code.MODEL_FAILED: "{whose} has {some} of {of} transplants on which the model failed, over 10%.",
+    Code.MASKS_MISSING: "{whose} has no masks for {some} of {of} images, so a cue in those would go unseen. "
+    "List every image in the masks file, also those in which nothing is marked.",
+    Code.CLASS_WITHOUT_MASKS: lambda whose, classes, **_: (
+        f"{whose} has no masks for most of the images called {format_names(classes)}."
+    ),
+    Code.SEGMENTS_MISSING: "{whose} found no segment, not even the expected one, in {some} of {of} images.",
+    Code.SUBJECT_WITHOUT_MASK: "{whose} never edited an expected region, and editing what no mask covers flips {some} "
+    "of {of} images. Give the subject a mask, so that it can be told from a cue.",
+    Code.ONE_CLASS: "The model calls (nearly) every image '{name}', so no edit could show a shortcut. "
+    "Use images of several classes, and check the preprocessing.",
+    Code.GUESSING: "The model's accuracy of {accuracy:.0%} is not clearly better than guessing, so the set-up is "
+    "probably wrong. Check the preprocessing, and the order of --classes.",
+    Code.ENDPOINT_UNVERIFIED: "A server gave this run's answers, and nothing showed that it runs this version, so no "
+    "alias is moved. Run the test where the version can be loaded.",
+    Code.SHORTCUT: lambda labels, **_: f"The model has a shortcut: {format_names(labels)}.",
+    Code.RELIED_ON: _relied_on,
+    Code.SUSPECTED: _suspected,
+    Code.NO_VERDICTS: "The run has no verdicts. They need `controls: true`, and segments that can be tested.",
+    Code.NOT_TESTED: _not_tested,
+    Code.ONLY_EXPECTED_TESTED: _only_expected_tested,
+    Code.RELIES_ON_NOTHING: "No region sways the model, not even its subject, so something that was not tested "
+    "decides. Check the masks, and that the model's input is prepared as in training.",
+    Code.NO_SHORTCUT: _no_shortcut,
+    Code.OVER_LIMIT: _FLIPS + "; the limit is {limit:.1%}.",
+    Code.LIMIT_CUE_UNKNOWN: lambda label, known, **_: f"'{label}' was never edited. {suggest_name(label, known)}",
+    Code.LIMIT_EDITS_FAILED: "{edit} failed on {share:.0%} of the segments of '{label}'.",
+    Code.LIMIT_TOO_FEW: "Different images with '{label}': {of}; a check needs {needed}.",
+    Code.LIMIT_UNCERTAIN: _limit_uncertain,
+    Code.WITHIN_LIMIT: _FLIPS + ", and at most {highest:.1%} with 95% confidence; the limit is {limit:.1%}.",
+    Code.WORSE_FLIPS: "The flip rate of '{label}' rose from {before:.1%} to {after:.1%} (p = {p_value:.2g}).",
+    Code.WORSE_TRANSPLANTS: _worse_transplants,
+    Code.WORSE_ACCURACY: "Accuracy fell from {before:.1%} to {after:.1%} (p = {p_value:.2g}).",
+    Code.BASELINE_CONTROLS_DIFFER: "Only one of the runs has controls. Run both with the same `controls`.",
+    Code.BASELINE_TOO_FEW: "The runs share {images} different edited images; a check needs {needed}.",
+    Code.BASELINE_ACCURACY_MISSING: "The candidate has an accuracy on {some} of the baseline's {of} images. "
+    "Check --classes.",
+    Code.NO_WORSE: _no_worse,
+    Code.STANDING_FINDING: describe_standing,
+    Code.STANDING_FAILURE: _standing_failure,
+    Code.STANDING_SUSPICION: describe_standing,
+    Code.HISTORY_LOST: "The run {run_id} held something against this version, and cannot be read. Check your access to "
+    "it and MLFLOW_TRACKING_URI. If it is gone for good, register the model again and test that version.",
+    Code.LARGER_RUN: "The version has a run over more of these images. Gate that: {run_id}.",
+    Code.OTHER_TEST_OPEN: "The version's test '{test}' has not passed. Gate its run {entry.run_id} again. "
+    "{gate.reason}",
+}
