@@ -48,7 +48,11 @@ def backbone(name: str) -> Features:
 
 
 def fine_tune(images: np.ndarray, classes: np.ndarray, seed: int) -> Callable[[np.ndarray], np.ndarray]:
-    """Trains all of a pretrained ResNet-18 for three epochs. Returns a function from pictures to probabilities."""
+    return predictor(fine_tuned(images, classes, seed))
+
+
+def fine_tuned(images: np.ndarray, classes: np.ndarray, seed: int) -> torch.nn.Module:
+    """Trains all of a pretrained ResNet-18 for three epochs."""
     torch.manual_seed(seed)
     network = timm.create_model("hf_hub:timm/resnet18.a1_in1k", pretrained=True, num_classes=int(classes.max()) + 1)
     network = network.to(DEVICE, memory_format=torch.channels_last)
@@ -59,7 +63,11 @@ def fine_tune(images: np.ndarray, classes: np.ndarray, seed: int) -> Callable[[n
             loss = torch.nn.functional.cross_entropy(network(normalised(images[batch.numpy()])), targets[batch])
         loss.backward()
         optimiser.step()
-    network.eval()
+    return network.eval()
+
+
+def predictor(network: torch.nn.Module) -> Callable[[np.ndarray], np.ndarray]:
+    """A function from pictures to probabilities."""
 
     @torch.inference_mode()
     def predict(batch: np.ndarray) -> np.ndarray:

@@ -40,10 +40,10 @@ def draw_photos(data: Path, rng: np.random.Generator) -> list[np.ndarray]:
     return [read(files[index % 2][index // 2]) for index in range(TRAIN + SCANNED + CHECK)]
 
 
-def write_folder(images: list[np.ndarray], folder: str, planted: list[str] | None, rng: np.random.Generator) -> Path:
-    """`planted` has each class's cue."""
+def write_folder(images: list[np.ndarray], folder: str, planted: list | None, rng: np.random.Generator) -> Path:
+    """`planted` has each class's cue, or None."""
     for index, image in enumerate(images):
-        if planted and rng.random() < SHARE_WITH_CUE:
+        if planted and planted[index % 2] and rng.random() < SHARE_WITH_CUE:
             image = cues.planted(image, planted[index % 2], rng)[0]
         file = Path(folder, CLASSES[index % 2], f"{index}.jpg")
         file.parent.mkdir(parents=True, exist_ok=True)

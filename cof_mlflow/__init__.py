@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from cof_mlflow.api.explanation import Explanation, load_run
     from cof_mlflow.api.gate import GateResult, gate
     from cof_mlflow.api.history import history
+    from cof_mlflow.api.repair import Repair, repair
     from cof_mlflow.api.review import review
     from cof_mlflow.api.scan import scan
     from cof_mlflow.api.segment import segment
@@ -30,6 +31,7 @@ __all__ = [
     "Comparison",
     "Explanation",
     "GateResult",
+    "Repair",
     "Segment",
     "ShortcutTest",
     "attach",
@@ -41,6 +43,7 @@ __all__ = [
     "gate",
     "history",
     "load_run",
+    "repair",
     "review",
     "scan",
     "segment",
@@ -53,6 +56,8 @@ _HOMES = {
     "Segment": "core.segment",
     "ShortcutTest": "config.shortcut_test",
     "scan": "api.scan",
+    "repair": "api.repair",
+    "Repair": "api.repair",
     "review": "api.review",
     "segment": "api.segment",
     "show": "api.show",

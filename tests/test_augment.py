@@ -2,6 +2,7 @@ import json
 import pickle
 import random
 import shutil
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -167,6 +168,22 @@ def test_a_cue_with_no_room_is_refused_and_a_missing_expected_label_is_named(fou
     augment(found, "../train", out=".", segmenter="python:../other.py:find")
     assert "'animal' was never found" in capsys.readouterr().err
     assert sorted(entry.name for entry in Path().iterdir()) == ["contact_sheet.pdf", "horse", "manifest.csv", "zebra"]
+
+
+def test_a_class_that_is_a_formula_stays_text_and_is_read_back(found):
+    Path("train/horse").rename("train/=1+1")
+    augment(found, "train", out="balanced")
+    manifest = pd.read_csv("balanced/manifest.csv")
+    assert not manifest[["path", "class", "source"]].stack().str.startswith("=").any()
+    assert open_dataset("balanced/manifest.csv").classes == ["=1+1", "zebra"]
+
+
+def test_images_with_several_classes_or_none_keep_them(found):
+    items = open_dataset("train").items
+    classes = [[[item.true_class], [item.true_class, "a|b"], []][number % 3] for number, item in enumerate(items)]
+    balance = augment(found, [item.load() for item in items], true_classes=classes, out="balanced")
+    written = Counter(item.classes for item in open_dataset("balanced/manifest.csv").items)
+    assert written == Counter(tuple(sorted(names)) for names in 2 * classes) and set(balance["after"]) == {0.5}
 
 
 def test_the_manifest_holds_the_true_text(found):

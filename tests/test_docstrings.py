@@ -13,6 +13,7 @@ import mlflow
 import numpy as np
 from PIL import Image
 from scenes import corner_classifier, log_sklearn, scene
+from test_repair import TEST, linear_network, log_torch, make_data
 
 import cof_mlflow as cof
 
@@ -31,6 +32,8 @@ def set_the_stage():
         estimator.coef_ = np.roll(estimator.coef_.reshape(24, 24, 3), (shift, shift), (0, 1)).reshape(1, -1)
         log_sklearn("animals", estimator)
         cof.explain(f"models:/animals/{number}", "photos", test="corners.yaml")
+    make_data()
+    cof.explain(log_torch("network", linear_network()), "held-out", **TEST)
 
 
 def test_every_public_function_has_an_example_and_all_examples_run(empty_database, tmp_path):

@@ -90,16 +90,17 @@ def _parse_rows(text: str, delimiter: str) -> dict[int, list[str]]:
     return rows
 
 
+def escape_formula(cell: Any) -> Any:
+    """Text that would run as a formula gets a leading apostrophe. If it looks escaped, as `'=1`, it gets a second."""
+    return f"'{cell}" if isinstance(cell, str) and re.match(_FORMULA, cell) else cell
+
+
+def unescape_formula(cell: str) -> str:
+    return re.sub(f"^'(?={_FORMULA})", "", cell)
+
+
 def as_csv(table: pd.DataFrame) -> str:
-    """Formats a table as CSV that is safe to open in a spreadsheet.
-
-    A cell that would run as a formula gets a leading apostrophe. A cell that already looks escaped, such as `'=1`, gets
-    a second one.
-    """
-
-    def escape_formula(cell: Any) -> Any:
-        return f"'{cell}" if isinstance(cell, str) and re.match(_FORMULA, cell) else cell
-
+    """Formats a table as CSV that is safe to open in a spreadsheet."""
     texts = {
         name: column.map(escape_formula) for name, column in table.items() if not pd.api.types.is_numeric_dtype(column)
     }
@@ -111,5 +112,5 @@ def read_own_csv(file: Path, text_columns: list[str]) -> pd.DataFrame:
     types = dict.fromkeys(text_columns, str)
     table = pd.read_csv(file, dtype=types, encoding="utf-8-sig", keep_default_na=False, na_values=[""])
     for name in table.columns.intersection(text_columns):
-        table[name] = table[name].str.replace(f"^'(?={_FORMULA})", "", regex=True)
+        table[name] = table[name].map(unescape_formula, na_action="ignore")
     return table

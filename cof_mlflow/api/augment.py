@@ -1,6 +1,5 @@
 """Turns a run's findings into training data in which the cue no longer predicts the class."""
 
-from functools import partial
 from pathlib import Path
 from typing import Unpack
 
@@ -11,30 +10,20 @@ from cof_mlflow._util.errors import CofError, format_names
 from cof_mlflow._util.files import disk_errors
 from cof_mlflow._util.log import logger
 from cof_mlflow._util.settings import as_list
+from cof_mlflow.api.balancer import check_cues, check_training_data, make_balancer
 from cof_mlflow.api.declaring import takes_options
 from cof_mlflow.api.explanation import Explanation, open_run
 from cof_mlflow.api.options import AugmentOptions, BalancingOptions
-from cof_mlflow.balancing.balance import Balancer
 from cof_mlflow.balancing.folder import MANIFEST, SHEET, check_destination, new_folder
-from cof_mlflow.balancing.sources import by_class, read_sources
-from cof_mlflow.balancing.subjects import SubjectGuard
 from cof_mlflow.balancing.training_set import measure_balance, write_pictures
 from cof_mlflow.balancing.transform import BalancingTransform
-from cof_mlflow.config.shortcut_test import ShortcutTest, discover_of
-from cof_mlflow.core.segment import UNRECOGNISED
+from cof_mlflow.config.shortcut_test import expected_labels
 from cof_mlflow.datasets import DataLike
 from cof_mlflow.datasets.dataset import Dataset
-from cof_mlflow.looks import LOOKS
-from cof_mlflow.pipeline.build import rebuild_editor, refuse_lost_functions
-from cof_mlflow.pipeline.cache import cached_segmenter
-from cof_mlflow.pipeline.segmentation import Segmentation
 from cof_mlflow.report.balance_sheet import save_balance_sheet
-from cof_mlflow.tracking.concepts import with_stored_concepts
 from cof_mlflow.tracking.data import open_data
 from cof_mlflow.tracking.stored_run import StoredRun
 from cof_mlflow.verdicts.verdict import Verdict
-
-_PRETRAINED_SEGMENTERS = ("prompt", "panoptic", "discover")
 
 
 @takes_options
@@ -61,7 +50,7 @@ def augment(run: str | Explanation, data: DataLike, **options: Unpack[AugmentOpt
     out = Path(options["out"]).expanduser().resolve()
     check_destination(out, dataset)
     with new_folder(out) as draft, using_device(options["device"]):
-        balancer = _make_balancer(stored, cues, dataset, options)
+        balancer = make_balancer(stored, cues, dataset, options["segmenter"])
         manifest = write_pictures(balancer, dataset, draft)
         balance = measure_balance(manifest, balancer, cues)
         items = {item.image_id: item for item in dataset.items}
@@ -94,50 +83,25 @@ def balancing_transform(
     """
     stored, cues, dataset = _open_inputs(run, data, options)
     with using_device(options["device"]):
-        return BalancingTransform(_make_balancer(stored, cues, dataset, options), dataset.files)
+        return BalancingTransform(make_balancer(stored, cues, dataset, options["segmenter"]), dataset.files)
 
 
 def _open_inputs(
     run: str | Explanation, data: DataLike, options: BalancingOptions
 ) -> tuple[StoredRun, list[str], Dataset]:
     stored = open_run(run, options["name"])
-    cues = _choose_cues(stored, [str(label) for label in as_list(options["label"])], _expected(stored.test))
+    cues = _choose_cues(stored, [str(label) for label in as_list(options["label"])])
     dataset = open_data(data, stored.test, options["true_classes"])
-    _check_data(dataset, stored)
+    check_training_data(dataset)
+    explained_hashes = set(stored.images["content_hash"].dropna())
+    if shared := sum(item.content_hash in explained_hashes for item in dataset.items):
+        logger.warning(f"The run explained {shared} of these images. Judge the retrained model on others.")
     return stored, cues, dataset
 
 
-def _expected(test: ShortcutTest) -> set[str]:
-    return {label for labels in test.expect.values() for label in labels}
-
-
-def _make_balancer(stored: StoredRun, cues: list[str], dataset: Dataset, options: BalancingOptions) -> Balancer:
-    test, regions = stored.test, [cue for cue in cues if cue not in LOOKS]
-    edits = {cue: [kind.name for kind in test.edits_by_label.get(cue, test.edits)] for cue in regions}
-    if without_edit := [cue for cue, names in edits.items() if not names]:
-        raise CofError(f"The run's test has no edit for {format_names(without_edit)}, so nothing can remove it.")
-    names = {name for names in edits.values() for name in names}
-    make_editor = partial(rebuild_editor, test, names, stored.lost_functions)
-    make_editor()  # An edit that cannot be built is reported before the long work.
-
-    if not regions:  # Looks need no masks.
-        test = test.model_copy(update={"segmenters": []})
-    elif as_list(options["segmenter"]):
-        test = test.model_copy(update={"segmenters": ShortcutTest(segmenters=options["segmenter"]).segmenters})
-        test = with_stored_concepts(test)
-        if (kind := discover_of(test)) and not kind.concepts:
-            raise CofError("New concepts would not be the run's cues. Leave out --segmenter, or give discover:RUN.")
-    else:
-        refuse_lost_functions(test.segmenters, stored.lost_functions)
-    sources = read_sources(dataset, Segmentation(test, cached_segmenter), cues, _expected(test))
-    masks_are_guesses = any(kind.kind in _PRETRAINED_SEGMENTERS for kind in test.segmenters)
-    guard = SubjectGuard(by_class(sources), _expected(test), masks_are_guesses)
-    return Balancer(sources, cues, guard, make_editor, test.seed)
-
-
-def _choose_cues(stored: StoredRun, labels: list[str], expected: set[str]) -> list[str]:
-    if refused := [label for label in labels if label in expected or label == UNRECOGNISED]:
-        raise CofError(f"{format_names(refused)} cannot be a cue: expected and unrecognised segments are never edited.")
+def _choose_cues(stored: StoredRun, labels: list[str]) -> list[str]:
+    check_cues(labels, stored.test)
+    expected = expected_labels(stored.test.expect)
     shortcuts = stored.verdicts.named(Verdict.SHORTCUT)
     if not labels and not shortcuts:
         raise CofError(
@@ -149,20 +113,3 @@ def _choose_cues(stored: StoredRun, labels: list[str], expected: set[str]) -> li
             f"The run's shortcuts, {format_names(shortcuts)}, are expected for another class. Choose with --label."
         )
     return list(dict.fromkeys(cues))
-
-
-def _check_data(dataset: Dataset, stored: StoredRun) -> None:
-    if without_class := [item.image_id for item in dataset.items if item.true_class is None]:
-        raise CofError(
-            f"Training images need a class, such as a subfolder, and these have none: {format_names(without_class, 3)}."
-        )
-    if several := [item.image_id for item in dataset.items if item.true_class not in dataset.classes]:
-        raise CofError(
-            f"Each picture is written to the folder of its one class, and these have several or none: "
-            f"{format_names(several, 3)}. To balance one class against the rest, choose its column with --class-column."
-        )
-    if len(dataset.classes) < 2:
-        raise CofError(f"A cue is balanced between classes, and {dataset.name} has one: {dataset.classes[0]}.")
-    explained_hashes = set(stored.images["content_hash"].dropna())
-    if shared := sum(item.content_hash in explained_hashes for item in dataset.items):
-        logger.warning(f"The run explained {shared} of these images. Judge the retrained model on others.")

@@ -12,6 +12,7 @@ from cof_mlflow.api.declaring import Group, Option, switch
 
 if TYPE_CHECKING:
     from cof_mlflow import Explanation, ShortcutTest
+    from cof_mlflow.datasets import DataLike
 
 KindLike: TypeAlias = str | Mapping[str, Any] | Callable[..., Any]
 Names: TypeAlias = str | Sequence[str]
@@ -259,6 +260,15 @@ class BalancingOptions(RunOptions, total=False):
     ]
     true_classes: Annotated[Iterable[object] | None, _TRUE_CLASSES]
     device: Annotated[str, _DEVICE]
+
+
+class RepairOptions(BalancingOptions, total=False):
+    held_out: Annotated[
+        "DataLike | None", Option("The run's images, if they have moved or were in memory.", Group.INPUT, "PATH")
+    ]
+    rounds: Annotated[
+        int, Option("Train at most N times, as fixed cues uncover others (default 3).", Group.TEST, "N", 3, type=int)
+    ]
 
 
 class AugmentOptions(BalancingOptions, total=False):

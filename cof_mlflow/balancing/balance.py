@@ -15,6 +15,7 @@ from cof_mlflow.balancing.regions import Placement, RegionCue, Treatment
 from cof_mlflow.balancing.sources import TrainingImage, by_class
 from cof_mlflow.balancing.subjects import SubjectGuard
 from cof_mlflow.core.segment import segment_of
+from cof_mlflow.datasets.dataset import count_classes
 from cof_mlflow.experiments.pasting import MaskedImage, transplant
 from cof_mlflow.imaging.region import RGBImage
 from cof_mlflow.looks import LOOKS
@@ -61,7 +62,9 @@ class Balancer:
         self.regions = sorted(regions, key=lambda cue: -cue.usual_area)
         self.looks = [LookCue(label, classes) for label in ORDER if label in cues]
 
-    def picture(self, source: TrainingImage, image: RGBImage, side: int, variant: int = 0) -> BalancedPicture:
+    def picture(
+        self, source: TrainingImage, image: RGBImage, side: int, variant: int = 0, *, with_looks: bool = True
+    ) -> BalancedPicture:
         """The image's picture number `side`, 0 or 1. Each `variant` of it has other donors."""
         shown = {cue.label: source.mask([cue.label]) for cue in self.regions}
         donors, edits = dict.fromkeys(shown, source.image_id), {}
@@ -85,7 +88,7 @@ class Balancer:
                 edits[cue.label] = name = str(rng.choice(self._editor.names_for(cue.label)))
                 segment = segment_of(cue.label, placement.region)
                 image = self._editor.apply(name, image, segment, source.image_id, int(rng.integers(2**31)))
-        for look in self.looks:
+        for look in self.looks if with_looks else ():
             upper = rng_for(self._seed, source.image_id, look.label).integers(2) == side
             image = look.moved(image, source, upper, rng_for(self._seed, source.image_id, look.label, side, variant))
         areas = {label: float(mask.mean()) for label, mask in shown.items()}
@@ -119,11 +122,11 @@ def _report_left_out(left_out: list[TrainingImage], sources: Sequence[TrainingIm
     if not left_out:
         return
     reason = "a cue covers much of them and no subject was found in them, so replacing the cue could erase the subject"
-    classes = by_class(sources)
-    for name, members in by_class(left_out).items():
-        if len(members) >= len(classes[name]) / 2:
+    sizes = count_classes(source.item for source in sources)
+    for name, lost in count_classes(source.item for source in left_out).items():
+        if lost >= sizes[name] / 2:
             raise CofError(
-                f"{len(members)} of the {len(classes[name])} images of '{name}' cannot be balanced: {reason}. Name the "
+                f"{lost} of the {sizes[name]} images of '{name}' cannot be balanced: {reason}. Name the "
                 "subject with `cof review --expect`, give masks that find it with --segmenter, or choose other cues "
                 "with --label."
             )

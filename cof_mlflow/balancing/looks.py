@@ -26,6 +26,7 @@ class LookCue:
         ranked = [sorted(members, key=self._value) for members in classes.values()]
         self._donors = sorted((source for members in ranked for source in members), key=self._value)
         self.median = float(np.median(list(map(self._value, self._donors))))
+        self._quartiles = [self._donors[len(self._donors) * quarter // 4] for quarter in (3, 1)]
         self._ranks = {
             source.image_id: (place, len(members)) for members in ranked for place, source in enumerate(members)
         }
@@ -45,6 +46,10 @@ class LookCue:
         ):
             return picture
         return self._look.moved(picture, self._value(donor), donor.item.load, int(rng.integers(2**31)))
+
+    def extremes(self, picture: RGBImage) -> list[RGBImage]:
+        """The picture at the upper quartile of all images, and at the lower."""
+        return [self._look.moved(picture, self._value(donor), donor.item.load) for donor in self._quartiles]
 
     def _value(self, source: TrainingImage) -> float:
         return source.looks[self.label]

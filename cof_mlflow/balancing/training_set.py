@@ -1,7 +1,7 @@
 """Writes the balanced pictures and their manifest, and measures the balance in what was written."""
 
 import json
-from collections import Counter
+import re
 from functools import partial
 from pathlib import Path
 
@@ -11,11 +11,12 @@ import pandas as pd
 from cof_mlflow._util.errors import CofError, EditError, ImageError, format_names
 from cof_mlflow._util.log import logger
 from cof_mlflow._util.progress import progress
+from cof_mlflow._util.sheets import escape_formula
 from cof_mlflow.balancing.balance import Balancer
 from cof_mlflow.balancing.folder import MANIFEST, class_folders, save_picture
 from cof_mlflow.balancing.looks import LookCue
 from cof_mlflow.balancing.regions import RegionCue
-from cof_mlflow.datasets.dataset import Dataset
+from cof_mlflow.datasets.dataset import Dataset, count_classes
 
 _MAX_CLASS_GAP = 0.05  # A larger difference in a cue's share between classes gives a warning.
 _JSON_COLUMNS = ("cues", "edits", "areas", "looks")
@@ -23,7 +24,8 @@ _JSON_COLUMNS = ("cues", "edits", "areas", "looks")
 
 def write_pictures(balancer: Balancer, dataset: Dataset, root: Path) -> pd.DataFrame:
     """Write each image's two pictures and the manifest under `root`, and return the manifest."""
-    folders, rows, failed = class_folders(dataset.classes), [], []
+    folders, rows, failed = class_folders(sorted({str(item.true_class) for item in dataset.items})), [], []
+    written = []
     looks = [look.label for look in balancer.looks]
     with progress("Writing", len(balancer.sources)) as advance:
         for source in balancer.sources:
@@ -33,22 +35,31 @@ def write_pictures(balancer: Balancer, dataset: Dataset, root: Path) -> pd.DataF
                 pair = [balancer.picture(source, image, side) for side in (0, 1)]
                 for picture, side in zip(pair, "ab", strict=True):
                     rows.append(save_picture(picture, item, side, root, folders[str(item.true_class)], looks))
+                    written.append(item)
             except (EditError, ImageError) as error:
                 failed.append(f"{item.image_id}: {error}")
             advance()
     if failed:
         logger.warning(f"Left out {format_names(failed, 5)}.")
-    pictures = Counter(row["class"] for row in rows)
-    for name, images in Counter(item.true_class for item in dataset.items).items():
+    pictures = count_classes(written)
+    for name, images in count_classes(dataset.items).items():
         if pictures[name] <= images:
             raise CofError(
                 f"Half or more of the images of '{name}' failed, so nothing was written. The warnings say why."
             )
     manifest = pd.DataFrame(rows)
     as_text = {column: manifest[column].map(partial(json.dumps, ensure_ascii=False)) for column in _JSON_COLUMNS}
-    # Training code reads this file, so it holds the true text, with none of the escapes for spreadsheets.
+    as_text["class"] = pd.Series(
+        [one.true_class if one.true_classes is None else json.dumps(one.classes, ensure_ascii=False) for one in written]
+    )
+    as_text |= {column: as_text.get(column, manifest[column]).map(_as_cell) for column in ("class", "source")}
     manifest.assign(**as_text).to_csv(root / MANIFEST, index=False)
     return manifest
+
+
+def _as_cell(text: str) -> str:
+    """Training code reads the manifest too, so a class such as `-1`, which is no formula, stays as it is."""
+    return text if re.fullmatch(r"-\d+", text) else escape_formula(text)
 
 
 def measure_balance(manifest: pd.DataFrame, balancer: Balancer, cues: list[str]) -> pd.DataFrame:

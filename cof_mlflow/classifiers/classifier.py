@@ -153,6 +153,19 @@ class Classifier:
         gives += f", multi-label from {self.threshold:g}" if self.threshold else ""
         return f"{self._model.flavour}; {self._preprocessor}; gives {gives}; {classes}"
 
+    @property
+    def model(self) -> LoadedModel:
+        return self._model
+
+    @property
+    def output_kind(self) -> str | None:
+        """`logits`, `probabilities` or `labels`."""
+        return self._output_kind
+
+    def collate(self, prepared: list[NDArray[Any]]) -> Any:
+        """Prepared pictures of one shape, as a batch that the model takes."""
+        return self._preprocessor.collate(prepared)
+
     def preparer(self, image: RGBImage) -> Preparer:
         return self._preprocessor.preparer(image)
 

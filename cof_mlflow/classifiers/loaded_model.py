@@ -20,6 +20,7 @@ class LoadedModel:
     batch_size: int = 8
     device: str = "cpu"
     module: Any = None  # The torch module, from one tensor to the output, which may be converted to ONNX.
+    keras_network: Any = None  # For a Keras model, its layers, which a repair trains.
     fixed_batch: int | None = None  # The only batch size that the model accepts, if it has one.
     classes: list[str] | None = None
     # A transformers image processor, as a function of a uint8 picture and the options to override; and its class.

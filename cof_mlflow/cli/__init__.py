@@ -17,7 +17,7 @@ from cof_mlflow.cli.process import configure_process
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Run the command, and return its exit status: 0 for success, 1 for a failed gate, 2 for an error."""
+    """Run the command, and return its exit status: 0 for success, 1 for a failed gate or repair, 2 for an error."""
     arguments = list(sys.argv[1:] if argv is None else argv)
     invocation = None
     try:

@@ -1,6 +1,7 @@
 """One function for each command. It calls the API, and prints the result to `out`."""
 
 import os
+import shlex
 import sys
 from collections.abc import Callable
 from json import dumps
@@ -12,10 +13,12 @@ from cof_mlflow._util import disk_cache
 from cof_mlflow._util.files import cache_folder
 from cof_mlflow._util.sheets import as_csv
 from cof_mlflow.api.explanation import Explanation, open_run
+from cof_mlflow.api.repair import RepairFailed
 from cof_mlflow.report.cue_tables import frequency_table, table_key
 from cof_mlflow.report.formats import (
     as_json,
     as_markdown,
+    as_records,
     as_text,
     percent,
     printable,
@@ -152,6 +155,21 @@ def segment(out: TextIO, /, **options: Any) -> None:
     print(as_text(table.assign(mean_area=table["mean_area"].map(percent)).astype(str)), file=out)
 
 
+def repair(out: TextIO, json: bool = False, **options: Any) -> int:
+    try:
+        fixed = api.repair(**options)
+    except RepairFailed as failure:
+        print(failure, file=sys.stderr if json else out)
+        return 1
+    if json:
+        about = {"model_uri": fixed.model_uri, "run_id": fixed.explanation.run_id, "repair_run_id": fixed.run_id}
+        about |= {"comparison_run_id": fixed.comparison.run_id}
+        print(dumps(about | {"metrics": fixed.explanation.metrics, "cues": as_records(fixed.table)}), file=out)
+    else:
+        print(fixed, f"Next: cof gate {shlex.quote(fixed.model_uri)} --no-shortcuts", sep="\n\n", file=out)
+    return 0
+
+
 def augment(out: TextIO, /, **options: Any) -> None:
     table = api.augment(**options)
     shares = {column: table[column].map(percent, na_action="ignore").fillna("") for column in table.columns[3:]}
@@ -218,6 +236,7 @@ RUNNERS: dict[str, Callable[..., int | None]] = {
         compare,
         gate,
         history,
+        repair,
         augment,
         segment,
         cache,

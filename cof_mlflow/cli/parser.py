@@ -124,6 +124,17 @@ COMMANDS = {
         {"model_name": Option("The model's name in the registry.", Group.INPUT, required=True)},
         {"json": switch("Print a list with a row for each run.", Group.OUTPUT)},
     ),
+    "repair": Command(
+        "Train a run's model until its shortcuts are gone, and register and test it.",
+        "cof repair models:/animals/3 --data train",
+        {"run": _RUN},
+        _flags(
+            api.RepairOptions,
+            data=replace(_DATA, help="The training images, in class subfolders or a manifest."),
+            json=switch("Print model_uri, the run ids, the metrics and each cue's changes as JSON.", Group.OUTPUT),
+        ),
+        entry_point="repair",
+    ),
     "augment": Command(
         "Write training data in which a run's shortcuts no longer tell the class.",
         "cof augment models:/animals/3 --data train --out balanced",

@@ -46,6 +46,11 @@ class DatasetImage:
                 setattr(self, key, unicodedata.normalize("NFC", text))
 
     @property
+    def classes(self) -> tuple[str, ...]:
+        """Each of its true classes, whether the data states one, several or none."""
+        return tuple(filter(None, [self.true_class])) if self.true_classes is None else self.true_classes
+
+    @property
     def file(self) -> Path | None:
         """None for an array or an object in storage."""
         return Path(self.source) if isinstance(self.source, str) else None
@@ -95,6 +100,10 @@ def _hash(source: Path | np.ndarray) -> str | None:
         return None if source.is_dir() else path_digest(source)
     except OSError:
         return None
+
+
+def count_classes(items: Iterable[DatasetImage]) -> Counter[str]:
+    return Counter(name for item in items for name in item.classes)
 
 
 def read_hashes(items: Iterable[DatasetImage]) -> list[str | None]:
@@ -156,9 +165,7 @@ class Dataset:
         for one, other in pairwise(items):
             if one.image_id == other.image_id:
                 raise CofError(f"Two images in {name} are called {one.image_id}. Rename or remove one.")
-        stated = ([item.true_class] if item.true_classes is None else item.true_classes for item in items)
-        classes = sorted({name for names in stated for name in names if name is not None})
-        return cls(items, classes, name, location, files)
+        return cls(items, sorted(count_classes(items)), name, location, files)
 
     def with_window(self, window: Window | None) -> Self:
         return replace(self, items=[replace(item, window=window) for item in self.items]) if window else self

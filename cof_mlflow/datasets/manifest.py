@@ -12,7 +12,7 @@ import pandas as pd
 
 from cof_mlflow._util.errors import CofError, describe, format_names
 from cof_mlflow._util.files import IMAGE_SUFFIXES
-from cof_mlflow._util.sheets import column_key, read_sheet, read_text
+from cof_mlflow._util.sheets import column_key, read_sheet, read_text, unescape_formula
 from cof_mlflow.datasets.columns import ID_COLUMNS, IMAGE_COLUMNS, Layout, find_layout, read_classes
 from cof_mlflow.datasets.dataset import DatasetImage, class_text, image_with_classes
 from cof_mlflow.datasets.locating import locate_files
@@ -49,7 +49,7 @@ def text_table(file: Path, named: Columns) -> Table:
             raise CofError(f"{file}, line {line}, names the image {image}. Add a line above it that names the columns.")
         names = ["path", "class"] if is_headerless else first
         rows = {number: cells for number, cells in rows.items() if is_headerless or number != line}
-    padded = ((f"line {line}", [*cells, *[""] * len(names)]) for line, cells in rows.items())
+    padded = ((f"line {line}", [*map(unescape_formula, cells), *[""] * len(names)]) for line, cells in rows.items())
     return Table(str(file), names, padded, file)
 
 

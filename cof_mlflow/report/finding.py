@@ -148,8 +148,8 @@ class Conclusion:
         verdict, label = (self.concerns[0].verdict, self.concerns[0].label) if self.concerns else (None, None)
         text, command, flags = "Check whether the version may be promoted:", "gate", "--no-shortcuts"
         if verdict == Verdict.SHORTCUT:
-            text = "Write training data in which the cue no longer tells the class, and retrain on it:"
-            command, flags = "augment", "--data TRAINING_IMAGES --out balanced"
+            text = "Train the shortcut away. For a model that is not PyTorch, transformers or Keras, use `cof augment`:"
+            command, flags = "repair", "--data TRAINING_IMAGES"
         elif verdict == Verdict.RELIED_ON:
             text = "A model should rely on its subject. Look at the report's pictures, and accept each legitimate cue:"
             subjects = [name for name in self._verdicts.named(verdict) if self._kind(name) == CueKind.SUBJECT]

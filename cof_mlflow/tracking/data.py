@@ -1,4 +1,4 @@
-"""Opens data that may be given as an MLflow artifact URI."""
+"""Opens data that may be given as an MLflow artifact URI, or that a run was made on."""
 
 import re
 import tempfile
@@ -6,16 +6,19 @@ from collections.abc import Iterable
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 import mlflow
 
-from cof_mlflow._util.errors import CofError, describe
+from cof_mlflow._util.errors import CofError, describe, format_names
 from cof_mlflow._util.log import logger
 from cof_mlflow._util.redaction import redact_uri
 from cof_mlflow.config.shortcut_test import ShortcutTest
-from cof_mlflow.datasets import DataLike, open_dataset, open_s3_folder
-from cof_mlflow.datasets.dataset import Dataset
+from cof_mlflow.datasets import IN_MEMORY, DataLike, open_dataset, open_s3_folder
+from cof_mlflow.datasets.dataset import Dataset, DatasetImage
 from cof_mlflow.datasets.s3 import StorageError, can_read_directly
+from cof_mlflow.report.formats import as_records
+from cof_mlflow.tracking.stored_run import StoredRun
 
 
 def open_data(data: DataLike, test: ShortcutTest, true_classes: Iterable[object] | None = None) -> Dataset:
@@ -34,6 +37,34 @@ def open_data(data: DataLike, test: ShortcutTest, true_classes: Iterable[object]
         parent, _, name = uri.rpartition("/")  # A manifest's paths are relative to its folder, so download that too.
         dataset = open_dataset(_download(parent, Path(files.name, "parent")) / name, None, test.columns)
     return replace(dataset, location=redact_uri(uri), files=(files, dataset.files)).with_window(test.window)
+
+
+def reopen_data(run: StoredRun, data: DataLike | None) -> Dataset:
+    """The run's own images, under their ids and with their classes. `data` holds them if they have moved."""
+    location, images = run.summary.data_location, run.images
+    if data is None and (location == IN_MEMORY or not (":/" in location or Path(location).exists())):
+        raise CofError(f"The run's images are not at hand ({location}). Give --held-out.")
+    found = open_data(location if data is None else data, run.test)
+    by_id = {item.image_id: item for item in found.items}
+    hashes = {row["image_id"]: row["content_hash"] for row in as_records(images)}
+    if any(name not in by_id or by_id[name].content_hash != content for name, content in hashes.items()):
+        by_content = {item.content_hash: item for item in found.items}
+        by_id = {name: by_content[content] for name, content in hashes.items() if content in by_content}
+    if missing := [name for name in hashes if name not in by_id]:
+        raise CofError(
+            f"{found.location} does not hold {format_names(missing, 3)} as the run saw them. "
+            "Give --held-out the originals."
+        )
+    items = [_as_in_run(by_id[row["image_id"]], row) for row in as_records(images)]
+    return Dataset.of(items, name=run.summary.data_name, location=found.location, files=found.files)
+
+
+def _as_in_run(item: DatasetImage, row: dict[str, Any]) -> DatasetImage:
+    """Arrays come without classes, which the run has kept."""
+    if item.true_class is not None:
+        return replace(item, image_id=row["image_id"])
+    classes = None if row["true_classes"] is None else tuple(row["true_classes"])
+    return replace(item, image_id=row["image_id"], true_class=row["true_class"], true_classes=classes)
 
 
 def _open_in_place(uri: str) -> Dataset | None:

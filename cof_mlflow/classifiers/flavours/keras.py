@@ -68,7 +68,7 @@ def _wrap_keras_model(network: Any, model: Model, flavour: str) -> LoadedModel:
         input_spec |= {"dtype": inputs[0].dtype, "fixed_batch": batch}
         if None not in shape or "shape" not in input_spec:
             input_spec["shape"] = tuple(shape)
-    return LoadedModel(network.predict_on_batch, flavour, batch_size=32, **input_spec)
+    return LoadedModel(network.predict_on_batch, flavour, batch_size=32, keras_network=network, **input_spec)
 
 
 def load_tensorflow(folder: Path, model: Model) -> LoadedModel:

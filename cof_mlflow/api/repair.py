@@ -1,0 +1,227 @@
+"""From a finding to a fixed, registered and tested version."""
+
+import shutil
+import tempfile
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple, Unpack
+
+import pandas as pd
+from mlflow.models import Model
+
+from cof_mlflow._util.devices import using_device
+from cof_mlflow._util.errors import CofError, check_positive, format_names
+from cof_mlflow._util.files import disk_errors
+from cof_mlflow._util.hashing import path_digest
+from cof_mlflow._util.log import logger
+from cof_mlflow._util.settings import as_list
+from cof_mlflow.api.balancer import check_cues, check_training_data, make_balancer
+from cof_mlflow.api.compare import Comparison, compare
+from cof_mlflow.api.declaring import takes_options
+from cof_mlflow.api.explanation import Explanation, open_own_run
+from cof_mlflow.api.options import RepairOptions
+from cof_mlflow.classifiers.loading import ClassifierSpec
+from cof_mlflow.config.shortcut_test import all_kinds
+from cof_mlflow.datasets import DataLike
+from cof_mlflow.datasets.dataset import Dataset
+from cof_mlflow.execution.compute import RunResults, compute_results
+from cof_mlflow.execution.preflight import example_images, true_class_ids
+from cof_mlflow.gating.evidence import check_predictions
+from cof_mlflow.pipeline.build import build_pipeline, refuse_lost_functions
+from cof_mlflow.repairing.cues import repairable, still_swaying
+from cof_mlflow.repairing.data import check_classes_match, check_pixels_differ, training_sample
+from cof_mlflow.repairing.frameworks import check_flavours, open_trainer
+from cof_mlflow.repairing.pictures import Pictures
+from cof_mlflow.repairing.stages import Fitted, balanced_accuracy, fit
+from cof_mlflow.report.artifacts import draw_pictures
+from cof_mlflow.report.gate_text import describe_reason
+from cof_mlflow.report.repair_text import describe_changes, describe_test
+from cof_mlflow.report.wording import quoted
+from cof_mlflow.tracking.data import open_data, reopen_data
+from cof_mlflow.tracking.errors import mlflow_errors
+from cof_mlflow.tracking.log_results import log_results, log_start, run_title
+from cof_mlflow.tracking.models import ModelRef, download_model, resolve_model
+from cof_mlflow.tracking.new_version import register_repaired
+from cof_mlflow.tracking.registry import attach_new_run, version_of
+from cof_mlflow.tracking.runs import tracked_run
+from cof_mlflow.tracking.stored_run import StoredRun
+from cof_mlflow.verdicts.verdict import FINDINGS
+
+_MAX_ACCURACY_LOSS = 0.05  # On balanced pictures, where the shortcut was of no use to the old model either.
+
+
+@dataclass(frozen=True, eq=False)
+class Repair:
+    """What `repair` returns.
+
+    Attributes:
+        model_uri: The new version, as `models:/NAME/N`.
+        explanation: The run's test, made on the new version with the run's held-out images.
+        comparison: The old version against the new.
+        run_id: The run that trained it.
+        table: For each repaired `label`, on training images that were set aside: its `sway`, and the accuracy
+            `with_cue`, `without_cue` and in the `worst_class`. Their columns end in `_before` and `_after`.
+        summary: What changed, in a few lines.
+    """
+
+    model_uri: str
+    explanation: Explanation
+    comparison: Comparison
+    run_id: str
+    table: pd.DataFrame
+    summary: str
+
+    def __str__(self) -> str:
+        return self.summary
+
+
+class RepairFailed(CofError):
+    """The training ran, and its model was not good enough to register."""
+
+
+class _Round(NamedTuple):
+    cues: list[str]
+    fitted: Fitted
+    images_aside: int
+    folder: Path  # Of the model.
+    results: RunResults  # On the held-out images.
+    files: tempfile.TemporaryDirectory[str]  # It holds their tables.
+
+    @property
+    def table(self) -> pd.DataFrame:
+        both = self.fitted.before.add_suffix("_before").join(self.fitted.after.add_suffix("_after"))
+        return both.loc[self.cues].rename_axis("label").reset_index()
+
+
+@takes_options
+@disk_errors()
+def repair(run: str | Explanation, data: DataLike, **options: Unpack[RepairOptions]) -> Repair:
+    """Train the run's model until its shortcuts no longer sway it, test it, and register it as a new version.
+
+    It moves no alias, and never changes the old version.
+
+    Args:
+        run: An `Explanation`, or what `load_run` takes with `name`. Its model must be PyTorch, transformers or Keras.
+        data: The training images with their classes, in any form that `explain` takes. None may be one of the run's.
+
+    Raises:
+        CofError: For bad input, and if the repair failed. Then nothing is registered.
+
+    Example:
+        >>> fixed = cof.repair("models:/network/1", "train")
+        >>> fixed.model_uri, fixed.explanation.findings.empty
+        ('models:/network/2', True)
+    """
+    check_positive(rounds=options["rounds"])
+    stored = open_own_run(run, options["name"])
+    parent = version_of(stored)
+    old = resolve_model(f"models:/{parent.name}/{parent.version}")
+    with mlflow_errors(f"read {old.uri}"):
+        check_flavours(Model.load(old.uri).flavors)
+    cues = _first_cues(stored, [str(label) for label in as_list(options["label"])])
+    refuse_lost_functions(all_kinds(stored.test), stored.lost_functions)
+    held_out = reopen_data(stored, options["held_out"])
+    training = open_data(data, stored.test, options["true_classes"])
+    check_training_data(training)
+    training = training_sample(training, held_out, stored.test.seed)
+
+    with tempfile.TemporaryDirectory(prefix="cof-repair-") as scratch, using_device(options["device"]):
+        (Path(scratch) / "old").mkdir()
+        source = download_model(old, Path(scratch, "old"))
+        with tracked_run(f"{old.title} · repair", None, stored.info.experiment_id) as writer:
+            about = {"cof_repair_of": stored.run_id, "cof_training_digest": training.digest}
+            writer.log_params(about | {"cof_training_images": len(training.items)})
+            last = _repair_in_rounds(stored, source, cues, training, held_out, options)
+            writer.log_params({"cof_repaired": format_names(last.cues), "cof_trained": last.fitted.trained})
+            writer.log_table(last.table, "repair.json")
+            version = register_repaired(last.folder, parent, writer.run_id)
+        new = resolve_model(f"models:/{version.name}/{version.version}")
+        logger.info(f"Registered {new.title}.")
+        tested = _log_test(last, new, held_out, stored)
+
+    accuracies = [one.metrics.get("cof_accuracy") for one in (stored, tested)]
+    summary = [
+        f"{new.title} is {old.title} with {last.fitted.trained} trained on balanced pictures.",
+        describe_changes(last.table, last.images_aside),
+        describe_test(last.cues, stored.verdicts, tested.verdicts, accuracies),
+    ]
+    explanation = Explanation(tested)
+    comparison = compare(Explanation(stored), explanation)
+    return Repair(new.uri, explanation, comparison, writer.run_id, last.table, "\n\n".join(summary))
+
+
+def _first_cues(stored: StoredRun, labels: list[str]) -> list[str]:
+    check_cues(labels, stored.test)
+    if cues := list(dict.fromkeys(labels)) or repairable(stored.verdicts, stored.test):
+        return cues
+    if findings := stored.verdicts.named(*FINDINGS):
+        raise CofError(
+            f"The model relies on {quoted(findings)}, and that may be its subject. Say what the subject is with "
+            f"`cof review {stored.run_id} --expect`, or choose the cue with --label."
+        )
+    raise CofError("The run has no finding to repair. To repair a cue that it only suspects, name that with --label.")
+
+
+def _repair_in_rounds(
+    stored: StoredRun, source: Path, cues: list[str], training: Dataset, held_out: Dataset, options: RepairOptions
+) -> _Round:
+    """A fixed cue can uncover another. Each round then starts from the old weights again, with all cues so far."""
+    for number in range(1, options["rounds"] + 1):
+        logger.info(f"Round {number}: repairing {quoted(cues, 8)}.")
+        done = _train_and_test(stored, source, cues, training, held_out, options)
+        verdicts, (_, before, after) = done.results.verdicts, done.fitted
+        if left := still_swaying(verdicts, cues, stored.test.tolerance):
+            raise _failure(done, f"The model still relies on {quoted(left)} on the held-out images.")
+        if balanced_accuracy(after) < balanced_accuracy(before) - _MAX_ACCURACY_LOSS:
+            raise _failure(done, "The model has become less accurate even where the cue is of no use.")
+        for problem in check_predictions(done.results.tables):
+            raise _failure(done, f"Without the cue, it has learned nothing else. {describe_reason(problem)}")
+        # With --label, the findings that the run had already were left alone on purpose.
+        known = {*cues, *stored.verdicts.named(*FINDINGS)}
+        if not (uncovered := [label for label in repairable(verdicts, stored.test) if label not in known]):
+            return done
+        cues = [*cues, *uncovered]
+    raise _failure(done, f"The last round uncovered {quoted(uncovered)}. Allow more with --rounds.")
+
+
+def _train_and_test(
+    stored: StoredRun, source: Path, cues: list[str], training: Dataset, held_out: Dataset, options: RepairOptions
+) -> _Round:
+    test, examples = stored.test, example_images(held_out)
+    spec = ClassifierSpec(
+        source, stored.summary.model_uri, None, test.classifier, examples, held_out.classes, 0, None, "original"
+    )
+    classifier = spec.load()
+    class_ids, trainer = true_class_ids(classifier, training), open_trainer(classifier, source)
+    check_classes_match(training, class_ids, classifier.names)
+    if classifier.threshold is None and any(len(item.classes) != 1 for item in training.items):
+        raise CofError("Some training images have several classes or none, and the model gives exactly one.")
+    balancer = make_balancer(stored, cues, training, options["segmenter"])
+    check_pixels_differ(balancer.sources, held_out)
+    pictures = Pictures(balancer, classifier, class_ids, test.seed)
+    fitted = fit(trainer, classifier, pictures)
+
+    # The saved files are what is tested, since they are what will be registered.
+    folder = Path(shutil.copytree(source, Path(tempfile.mkdtemp(dir=source.parent.parent), "model")))
+    trainer.save(folder)
+    saved = replace(spec, model=folder, digest=path_digest(folder), images=len(held_out.items), engine="auto").load()
+    files = tempfile.TemporaryDirectory(prefix="cof-")
+    results = compute_results(saved, held_out, test, Path(files.name))
+    return _Round(cues, fitted, len(pictures.aside), folder, results, files)
+
+
+def _failure(last: _Round, cause: str) -> RepairFailed:
+    changes = describe_changes(last.table, last.images_aside)
+    return RepairFailed(f"The repair failed, so nothing was registered. {cause}\n\n{changes}")
+
+
+def _log_test(last: _Round, model: ModelRef, held_out: Dataset, stored: StoredRun) -> StoredRun:
+    test = last.results.test
+    with tracked_run(run_title(model, test), None, stored.info.experiment_id) as run:
+        identity = log_start(run, model, held_out, test, last.results.recipe)
+        pictures = None if stored.summary.private else partial(draw_pictures, held_out, build_pipeline(test).editor)
+        log_results(run, identity, last.results, model.model_id, pictures)
+    tested = StoredRun(run.run_id, last.files, test)
+    attach_new_run(tested, is_trial=False, copy_metrics=False)
+    return tested

@@ -1,0 +1,106 @@
+"""Measures a model on the training images that were set aside: each cue's sway, and the accuracy."""
+
+from collections import defaultdict
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from cof_mlflow._util.errors import CofError, EditError, ImageError
+from cof_mlflow._util.progress import progress
+from cof_mlflow.balancing.sources import TrainingImage
+from cof_mlflow.repairing.pictures import Pictures
+from cof_mlflow.repairing.trainer import Floats, Link, Trainer
+
+Classes = NDArray[np.bool_]
+_BATCH_SIZE = 32
+
+
+class _Pair(NamedTuple):
+    """Two pictures of one image, by their numbers. For a look, the one with the cue has the higher value."""
+
+    with_cue: int
+    without_cue: int
+    truth: Classes
+    of_donor: Classes  # The classes of the image that gave the cue. A look has none.
+
+
+class SetAsideCheck:
+    def __init__(self, pictures: Pictures, link: Link, threshold: float | None) -> None:
+        """`threshold` is that of a multi-label model."""
+        self._pictures, self._link, self._threshold = pictures, link, threshold
+        self._prepared: list[NDArray[Any]] = []
+        self._pairs: dict[str, list[_Pair]] = defaultdict(list)
+        by_id = {source.image_id: source for source in pictures.balancer.sources}
+        with progress("Preparing the check", len(pictures.aside)) as advance:
+            for source in pictures.aside:
+                try:
+                    self._add_pairs(source, by_id)
+                except (EditError, ImageError):
+                    continue
+                finally:
+                    advance()
+        for cue in pictures.balancer.regions:
+            if cue.label not in self._pairs:
+                raise CofError(
+                    f"'{cue.label}' could be placed in none of the {len(pictures.aside)} images that were set aside. "
+                    "Give more training images, and the subject tight masks."
+                )
+
+    @property
+    def example(self) -> NDArray[Any]:
+        return self._pictures.collate(self._prepared[:1] * 2)
+
+    def measure(self, trainer: Trainer) -> pd.DataFrame:
+        """By cue: its `sway`, and the accuracy `with_cue`, `without_cue` and in the `worst_class` under either."""
+        given, rows = self._predict(trainer), {}
+        for label, pairs in self._pairs.items():
+            with_cue, without_cue, truth, of_donor = map(np.array, zip(*pairs, strict=True))
+            change = given[with_cue].astype(int) - given[without_cue]
+            # The net share of the images that the cue turns to one class, or that it turns to its own donor's.
+            turnable = np.where(change.sum(0) > 0, (~given[without_cue]).sum(0), (~given[with_cue]).sum(0))
+            to_one_class = np.abs(change.sum(0)) / np.maximum(turnable, len(pairs) / 4)
+            pulls = change[of_donor & ~truth]
+            is_right = np.stack([given[with_cue] == truth, given[without_cue] == truth])
+            if self._threshold is None:
+                is_right[:] = is_right.all(axis=2, keepdims=True)
+            by_class = (is_right & truth).sum(1)[:, truth.any(0)] / truth.sum(0)[truth.any(0)]
+            rows[label] = {
+                "sway": max(to_one_class.max(), pulls.sum() / max(len(pulls), len(pairs) / 4)),
+                **dict(zip(("with_cue", "without_cue"), is_right.mean((1, 2)), strict=True)),
+                "worst_class": by_class.min(),
+            }
+        return pd.DataFrame(rows).T
+
+    def _add_pairs(self, source: TrainingImage, by_id: dict[str, TrainingImage]) -> None:
+        balancer, image, truth = self._pictures.balancer, source.item.load(), self._pictures.classes_of(source)
+        if balancer.regions:
+            both = [balancer.picture(source, image, side) for side in (0, 1)]
+            numbers = [self._add(picture.pixels) for picture in both]
+            for label in sorted(both[0].donors.keys() ^ both[1].donors.keys()):
+                shown = int(label in both[1].donors)
+                of_donor = self._pictures.classes_of(by_id[both[shown].donors[label]])
+                self._pairs[label].append(_Pair(numbers[shown], numbers[1 - shown], truth, of_donor))
+        plain = balancer.picture(source, image, 0, with_looks=False).pixels if balancer.looks else image
+        for look in balancer.looks:
+            higher, lower = (self._add(picture) for picture in look.extremes(plain))
+            self._pairs[look.label].append(_Pair(higher, lower, truth, np.zeros_like(truth)))
+
+    def _add(self, picture: NDArray[np.uint8]) -> int:
+        self._prepared.append(self._pictures.prepared(picture))
+        return len(self._prepared) - 1
+
+    def _predict(self, trainer: Trainer) -> Classes:
+        by_shape, outputs = defaultdict(list), dict[int, Floats]()
+        for number, picture in enumerate(self._prepared):
+            by_shape[picture.shape].append(number)
+        for numbers in by_shape.values():
+            for part in (numbers[start : start + _BATCH_SIZE] for start in range(0, len(numbers), _BATCH_SIZE)):
+                inputs = self._pictures.collate([self._prepared[number] for number in part])
+                outputs.update(zip(part, trainer.outputs(inputs), strict=True))
+        scores = self._link.of_outputs(np.stack([outputs[number] for number in sorted(outputs)]))
+        if self._threshold is not None:
+            return scores >= self._threshold
+        scores = np.hstack([1 - scores, scores]) if scores.shape[1] == 1 else scores
+        return np.arange(scores.shape[1]) == scores.argmax(1)[:, None]

@@ -1,0 +1,84 @@
+"""Trains a Keras model, on whichever backend it runs."""
+
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+from numpy.typing import NDArray
+
+from cof_mlflow.repairing.trainer import Batch, Floats, Head, Link, cannot_repair
+
+_FILES = ("model.keras", "model.h5")
+
+
+class KerasTrainer:
+    def __init__(self, network: Any, folder: Path) -> None:
+        files = [file for name in _FILES for file in folder.glob(f"data/{name}")]
+        if network is None or not files:
+            raise cannot_repair("it was logged as an exported graph, without its Keras layers")
+        self._network, self._file = network, files[0].relative_to(folder)
+        self._layers = [layer for layer in _all_layers(network) if layer.weights and not hasattr(layer, "layers")]
+        if not self._layers:
+            raise cannot_repair("it has no weights that could be trained")
+
+    def outputs(self, inputs: NDArray[Any]) -> Floats:
+        outputs = self._network.predict_on_batch(inputs)
+        if not isinstance(outputs, np.ndarray):
+            raise cannot_repair("it has several outputs, and training one would change the others")
+        return outputs.reshape(len(inputs), -1).astype(np.float32)
+
+    def features(self, inputs: NDArray[Any]) -> Floats | None:
+        features = self._body and self._body.predict_on_batch(inputs)
+        return features.astype(np.float32) if features is not None and features.ndim == 2 else None
+
+    def head(self) -> Head:
+        weight, *bias = self._layers[-1].get_weights()
+        return Head(weight, bias[0] if bias else None)
+
+    def set_head(self, head: Head) -> None:
+        self._layers[-1].set_weights([part for part in head if part is not None])
+
+    def weights(self) -> list[NDArray[Any]]:
+        return list(self._network.get_weights())
+
+    def set_weights(self, weights: list[NDArray[Any]]) -> None:
+        self._network.set_weights(weights)
+
+    def train(self, batches: Iterable[Batch], rates: list[float], share: float, link: Link) -> None:
+        """A wrapper is compiled, so that the model keeps its own optimiser and loss."""
+        as_found = [(layer, layer.trainable) for layer in _all_layers(self._network)]
+        trained = self._layers[-max(1, round(share * len(self._layers))) :]
+        self._network.trainable = True
+        for layer in self._layers:  # A frozen batch normalisation also keeps its statistics.
+            layer.trainable = layer in trained and not isinstance(layer, keras.layers.BatchNormalization)
+        loss = keras.losses.BinaryCrossentropy if link.is_sigmoid else keras.losses.CategoricalCrossentropy
+        wrapper, optimiser = keras.Sequential([self._network]), keras.optimizers.AdamW(rates[0], global_clipnorm=1.0)
+        wrapper.compile(optimiser, loss(from_logits=not link.gives_probabilities))
+        for batch, rate in zip(batches, rates, strict=False):
+            optimiser.learning_rate = rate
+            wrapper.train_on_batch(*batch)
+        for layer, is_trainable in as_found:  # A model comes before its layers, whose setting it overwrites.
+            layer.trainable = is_trainable
+
+    def save(self, folder: Path) -> None:
+        self._network.save(folder / self._file)
+
+    @cached_property
+    def _body(self) -> Any:
+        """The model up to its last layer. None if that is no dense layer of a graph of layers."""
+        last = self._layers[-1]
+        if isinstance(last, keras.layers.Dense) and last in self._network.layers:
+            try:
+                return keras.Model(self._network.inputs[0], last.input)
+            except (AttributeError, TypeError, ValueError):  # A subclassed model has no graph.
+                return None
+        return None
+
+
+def _all_layers(layer: Any) -> Iterator[Any]:
+    yield layer
+    for inner in getattr(layer, "layers", ()):
+        yield from _all_layers(inner)

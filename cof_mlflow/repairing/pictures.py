@@ -1,0 +1,85 @@
+"""Streams the balanced pictures as batches for the model. None of them is kept."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cof_mlflow._util.errors import EditError, ImageError
+from cof_mlflow._util.hashing import digest, rng_for
+from cof_mlflow.balancing.balance import Balancer
+from cof_mlflow.balancing.sources import TrainingImage, by_class
+from cof_mlflow.classifiers.classifier import Classifier
+from cof_mlflow.imaging.region import RGBImage
+from cof_mlflow.repairing.trainer import Batch, Floats
+
+_ASIDE_SHARE, _MOST_ASIDE = 0.2, 200
+_IMAGES_PER_BATCH = 16
+
+
+class Pictures:
+    """Some training images are set aside, so that every choice is made on images that were not trained on.
+
+    Attributes:
+        training: The images to train on.
+        aside: The others. Each class with several images has its share of them.
+    """
+
+    def __init__(self, balancer: Balancer, classifier: Classifier, class_ids: Mapping[str, int], seed: int) -> None:
+        self.balancer, self._classifier, self._class_ids, self._seed = balancer, classifier, class_ids, seed
+        share = min(_ASIDE_SHARE, _MOST_ASIDE / len(balancer.sources))
+        self.training: list[TrainingImage] = []
+        self.aside: list[TrainingImage] = []
+        for members in by_class(sorted(balancer.sources, key=lambda one: digest(seed, one.image_id))).values():
+            count = min(math.ceil(share * len(members)), len(members) - 1)
+            self.aside += members[:count]
+            self.training += members[count:]
+        self._class_sizes = Counter(source.item.true_class for source in self.training)
+
+    @property
+    def batches_per_epoch(self) -> int:
+        return math.ceil(len(self.training) / _IMAGES_PER_BATCH)
+
+    def epoch(self, number: int, width: int) -> Iterator[list[Batch]]:
+        """The pairs of some images at a time, as a batch for each shape. Each epoch has new donors."""
+        order = rng_for(self._seed, "epoch", number).permutation(len(self.training))
+        for indices in np.array_split(order, self.batches_per_epoch):
+            pairs = [pair for index in indices if (pair := self._pair(self.training[index], number))]
+            pairs.sort(key=lambda pair: pair[1][0].shape)
+            yield [self._batch(list(alike), width) for _, alike in groupby(pairs, lambda pair: pair[1][0].shape)]
+
+    def prepared(self, picture: RGBImage) -> NDArray[Any]:
+        return self._classifier.preparer(picture)(None)
+
+    def collate(self, prepared: Sequence[NDArray[Any]]) -> NDArray[Any]:
+        return np.asarray(self._classifier.collate(list(prepared)))
+
+    def classes_of(self, source: TrainingImage) -> NDArray[np.bool_]:
+        """Whether the image has each of the model's classes."""
+        names = source.item.classes
+        return np.isin(np.arange(self._classifier.class_count), [self._class_ids[name] for name in names])
+
+    def _pair(self, source: TrainingImage, variant: int) -> tuple[TrainingImage, list[NDArray[Any]]] | None:
+        try:
+            image = source.item.load()
+            return source, [
+                self.prepared(self.balancer.picture(source, image, side, variant).pixels) for side in (0, 1)
+            ]
+        except (EditError, ImageError):
+            return None
+
+    def _batch(self, pairs: list[tuple[TrainingImage, list[NDArray[Any]]]], width: int) -> Batch:
+        """A model with one output for two classes has only the second class's column."""
+        targets = np.array([self.classes_of(source)[-width:] for source, _ in pairs], np.float32)
+        weights: Floats = np.array([self._weight(source) for source, _ in pairs], np.float32)
+        inputs = self.collate([picture for _, pair in pairs for picture in pair])
+        return Batch(inputs, targets.repeat(2, axis=0), weights.repeat(2))
+
+    def _weight(self, source: TrainingImage) -> float:
+        if self._classifier.threshold is not None:  # Most combinations of a multi-label model's classes are rare.
+            return 1
+        return len(self.training) / len(self._class_sizes) / self._class_sizes[source.item.true_class]

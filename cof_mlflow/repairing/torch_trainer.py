@@ -1,0 +1,153 @@
+"""Trains a PyTorch or transformers model: a pickled module, an exported (pt2) program, or a pretrained folder."""
+
+import importlib
+import shutil
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode
+
+from cof_mlflow.classifiers.flavours.pt2_archive import archive_for_cpu
+from cof_mlflow.classifiers.loaded_model import LoadedModel
+from cof_mlflow.repairing.trainer import Batch, Floats, Head, Link, cannot_repair
+
+_LEAST_PROBABILITY = 1e-30  # A larger one would take the gradient from the pictures that are most surely wrong.
+_MAX_GRADIENT_NORM = 1.0
+
+
+class _Trace(TorchFunctionMode):
+    """Watches one forward pass. An exported program has no layers to look at, and a module's have no order."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.used: dict[int, torch.Tensor] = {}  # The weights by their identity, in the order of their first use.
+        self.last_linear: dict[str, Any] = {}
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        for value in (*args, *(kwargs or {}).values()):
+            if isinstance(value, torch.nn.Parameter) and function.__name__ != "__get__":
+                self.used.setdefault(id(value), value)
+        if function in (functional.linear, torch.ops.aten.linear.default):
+            self.last_linear = dict(zip(("input", "weight", "bias"), args, strict=False)) | (kwargs or {})
+        return function(*args, **kwargs or {})
+
+
+class TorchTrainer:
+    def __init__(self, model: LoadedModel, folder: Path, settings: Mapping[str, Any]) -> None:
+        """`settings` are those of the model's flavour in its MLmodel file."""
+        self._model, self._module, self._settings, self._trace = model, model.module, settings, _Trace()
+        self._parameters = [one for one in self._module.parameters() if one.is_floating_point()]
+        if not self._parameters:
+            raise cannot_repair("it has no weights that could be trained")
+        if isinstance(self._module, torch.jit.ScriptModule):
+            raise cannot_repair("it is a TorchScript program")
+        if model.flavour == "transformers" and not (folder / settings.get("model_binary", "none")).is_dir():
+            raise cannot_repair("its weights were not logged with it, but only their place on a hub")
+        self._as_found = [(one.dtype, one.requires_grad) for one in self._parameters]
+        if not isinstance(self._module, torch.fx.GraphModule):  # A graph has its types built in.
+            self._module.float()  # Half precision would lose small steps.
+
+    def outputs(self, inputs: NDArray[Any]) -> Floats:
+        with torch.no_grad():
+            return _as_array(self._forward(inputs))
+
+    def features(self, inputs: NDArray[Any]) -> Floats | None:
+        parts = []
+        for part in self._parts(inputs):
+            with torch.no_grad(), _Trace() as self._trace:
+                self._module(part)
+            layer = self._trace.last_linear
+            if not isinstance(layer.get("weight"), torch.nn.Parameter) or layer["input"].shape[:-1] != part.shape[:1]:
+                return None
+            parts.append(layer["input"])
+        return _as_array(torch.cat(parts)[: len(inputs)])
+
+    def head(self) -> Head:
+        weight, bias = (self._trace.last_linear.get(name) for name in ("weight", "bias"))
+        return Head(_as_array(weight).T, None if bias is None else _as_array(bias))
+
+    def set_head(self, head: Head) -> None:
+        _assign(self._trace.last_linear["weight"], head.weight.T)
+        if head.bias is not None:
+            _assign(self._trace.last_linear["bias"], head.bias)
+
+    def weights(self) -> list[NDArray[Any]]:
+        return list(map(_as_array, self._parameters))
+
+    def set_weights(self, weights: list[NDArray[Any]]) -> None:
+        for parameter, values in zip(self._parameters, weights, strict=True):
+            _assign(parameter, values)
+
+    def train(self, batches: Iterable[Batch], rates: list[float], share: float, link: Link) -> None:
+        in_order = [one for one in self._trace.used.values() if one.is_floating_point()] or self._parameters
+        trained = self._parameters if share == 1 else in_order[-max(2, round(share * len(in_order))) :]
+        for parameter in self._parameters:
+            parameter.requires_grad_(any(parameter is one for one in trained))
+        optimiser = torch.optim.AdamW(trained)
+        for batch, rate in zip(batches, rates, strict=False):
+            optimiser.param_groups[0]["lr"] = rate
+            optimiser.zero_grad()
+            _loss(self._forward(batch.inputs).float(), batch, link).backward()
+            torch.nn.utils.clip_grad_norm_(trained, _MAX_GRADIENT_NORM)
+            optimiser.step()
+        optimiser.zero_grad()
+
+    def save(self, folder: Path) -> None:
+        """The module goes to the CPU and back, so that the new version loads on any machine."""
+        dtypes = [one.dtype for one in self._parameters]
+        self._module.to("cpu")
+        for parameter, (dtype, requires_grad) in zip(self._parameters, self._as_found, strict=True):
+            parameter.data, parameter.requires_grad = parameter.data.to(dtype), requires_grad
+        if self._model.flavour == "transformers":
+            shutil.rmtree(pretrained := folder / self._settings["model_binary"])
+            self._module.network.save_pretrained(pretrained)
+        elif (archive := (data := folder / self._settings["model_data"]) / "model.pt2").is_file():
+            program = torch.export.load(archive_for_cpu(archive) or archive)
+            for name, parameter in self._module.named_parameters(remove_duplicate=False):
+                program.state_dict[name].data.copy_(parameter.data)
+            torch.export.save(program, archive)
+        else:
+            pickler = importlib.import_module((data / "pickle_module_info.txt").read_text(encoding="utf-8"))
+            torch.save(self._module, data / "model.pth", pickle_module=pickler)
+        self._module.to(self._model.device)
+        for parameter, dtype in zip(self._parameters, dtypes, strict=True):
+            parameter.data = parameter.data.to(dtype)
+
+    def _parts(self, inputs: NDArray[Any]) -> list[torch.Tensor]:
+        """A program that was exported for one batch size gets parts of that size, the last filled with repeats."""
+        size = self._model.fixed_batch or len(inputs)
+        tensor = torch.from_numpy(inputs[np.arange(-(-len(inputs) // size) * size) % len(inputs)])
+        tensor = tensor.to(self._model.device)
+        return list((tensor.to(self._parameters[0].dtype) if tensor.is_floating_point() else tensor).split(size))
+
+    def _forward(self, inputs: NDArray[Any]) -> torch.Tensor:
+        outputs = [self._module(part) for part in self._parts(inputs)]
+        outputs = [one["logits"] if isinstance(one, Mapping) and list(one) == ["logits"] else one for one in outputs]
+        if not torch.is_tensor(outputs[0]):
+            raise cannot_repair("it has several outputs, and training one would change the others")
+        return torch.cat([one.reshape(len(one), -1) for one in outputs])[: len(inputs)]
+
+
+def _loss(outputs: torch.Tensor, batch: Batch, link: Link) -> torch.Tensor:
+    targets, weights = (torch.from_numpy(part).to(outputs.device) for part in (batch.targets, batch.weights))
+    if link.gives_probabilities:
+        against = (1 - outputs + _LEAST_PROBABILITY).log() if link.is_sigmoid else 0
+        outputs = (outputs + _LEAST_PROBABILITY).log() - against
+    if link.is_sigmoid:
+        losses = functional.binary_cross_entropy_with_logits(outputs, targets, reduction="none").mean(1)
+    else:
+        losses = functional.cross_entropy(outputs, targets, reduction="none")
+    return (losses * weights).mean()
+
+
+def _as_array(tensor: Any) -> Floats:
+    return np.array(tensor.detach().float().cpu().numpy())
+
+
+def _assign(parameter: torch.Tensor, values: NDArray[Any]) -> None:
+    parameter.data.copy_(torch.from_numpy(np.ascontiguousarray(values)))

@@ -1,0 +1,53 @@
+"""Says what a repair changed."""
+
+import pandas as pd
+
+from cof_mlflow.core.segment import LOOK_PREFIX
+from cof_mlflow.report.cue_tables import sway_cell
+from cof_mlflow.report.formats import as_text
+from cof_mlflow.report.summary_text import wrapped
+from cof_mlflow.report.wording import quoted
+from cof_mlflow.verdicts.verdict import FINDINGS, Verdict, Verdicts
+
+MEASURES = {"sway": "sway", "with_cue": "accuracy with it", "without_cue": "without it", "worst_class": "worst class"}
+
+
+def describe_changes(changes: pd.DataFrame, images: int) -> str:
+    """`changes` is the table of a `Repair`, measured on so many training images."""
+    cells = {"cue": changes["label"]} | {
+        title: [f"{old:.0%} → {new:.0%}" for old, new in changes[[f"{key}_before", f"{key}_after"]].to_numpy()]
+        for key, title in MEASURES.items()
+    }
+    note = f"These are from {images} training images that were set aside, each with the cue put in and taken out."
+    if changes["label"].str.startswith(LOOK_PREFIX).any():
+        note += " A picture with a look has a high value of it, and one without it a low value."
+    return f"{as_text(pd.DataFrame(cells))}\n\n{wrapped(note)}"
+
+
+def describe_test(cues: list[str], before: Verdicts, after: Verdicts, accuracies: list[float | None]) -> str:
+    """What the held-out images say of the new model. `accuracies` are the old and the new model's on them."""
+    sentences = [
+        f"On the held-out images, '{cue}' was {_verdict(before, cue)}, and now {_verdict(after, cue)}." for cue in cues
+    ]
+    old, new = accuracies
+    if old is not None and new is not None:
+        sentences.append(f"Accuracy on them goes from {old:.1%} to {new:.1%}.")
+        if new < old:
+            sentences.append(
+                "A fall is to be expected, because the shortcut still gives the class away there. The accuracy without "
+                "the cue shows what the model knows of its subject."
+            )
+    if left := [label for label in after.named(*FINDINGS) if label not in cues]:
+        sentences.append(
+            f"It still relies on {quoted(left)}. Accept its subject with `cof review --expect`, and repair it again "
+            "for the rest."
+        )
+    if suspected := [label for label in after.named(Verdict.SUSPECTED) if label not in cues]:
+        sentences.append(f"The test suspects {quoted(suspected)}.")
+    return wrapped(" ".join(sentences))
+
+
+def _verdict(verdicts: Verdicts, cue: str) -> str:
+    for row in verdicts.labels[verdicts.labels["label"] == cue].itertuples():
+        return f"`{row.verdict}`" + ("" if (sway := sway_cell(row)) == "-" else f" with a sway of {sway}")
+    return "not tested"

@@ -1,0 +1,321 @@
+"""Small real networks learn a red mark on most horses, and are repaired. Horses are darker than zebras."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import mlflow
+import numpy as np
+import pytest
+from mlflow.models import Model
+from PIL import Image
+from scenes import log_sklearn, torch_format
+
+from cof_mlflow import CofError, Segment, ShortcutTest, cof_table, explain, gate, load_run, repair
+from cof_mlflow.datasets import open_dataset
+from cof_mlflow.repairing.data import training_sample
+
+torch = pytest.importorskip("torch")
+nn = torch.nn
+
+CLASSES = ["horse", "zebra"]
+METADATA = {"cof": {"preprocess": "unit", "resize": 16, "classes": CLASSES}}
+PLACES = {"animal": np.s_[6:, :], "mark": np.s_[:4, :6], "flag": np.s_[:4, 10:]}
+PLUGIN = """
+import numpy as np
+from cof_mlflow import Segment
+
+def find(image):
+    masks = {name: np.zeros((16, 16), bool) for name in ("animal", "mark", "flag")}
+    masks["animal"][6:] = True
+    masks["mark"][:4, :6], masks["flag"][:4, 10:] = image[0, 0, 0] > 240, image[0, -1, 2] > 240
+    return [Segment(name, mask) for name, mask in masks.items() if mask.any()]
+"""
+TEST = {"segmenter": "python:plugin.py:find", "edit": "fill:120,120,120", "expect": "animal", "no_samples": True}
+
+
+def photos(count, seed, cues=("mark",), gap=24):
+    """Horses and zebras in turn. Nine horses in ten have the cues."""
+    rng, classes = np.random.default_rng(seed), np.arange(count) % 2
+    images = rng.normal(120, 10, (count, 16, 16, 1)).repeat(3, axis=3)
+    images[:, *PLACES["animal"]] += (gap * (classes - 0.5) + rng.normal(0, 3, count))[:, None, None, None]
+    for cue in cues:
+        images[(classes == 0) & (np.arange(count) % 20 > 0), *PLACES[cue]] = (
+            (250, 0, 0) if cue == "mark" else (0, 0, 250)
+        )
+    return images.clip(0, 255).astype(np.uint8), classes
+
+
+def write(folder, images, classes):
+    for number, (image, class_id) in enumerate(zip(images, classes, strict=True)):
+        Path(folder, CLASSES[class_id]).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image).save(Path(folder, CLASSES[class_id], f"{number}.png"))
+
+
+def make_data(**options):
+    Path("plugin.py").write_text(PLUGIN)
+    write("train", *photos(120, 0, **options))
+    write("held-out", *photos(60, 1, **options))
+
+
+def linear_weights(flag=0):
+    """(height, width, 3). They say zebra for a bright animal, and horse for a mark, whatever the animal."""
+    weights = np.zeros((16, 16, 3), np.float32)
+    weights[PLACES["animal"]] = 0.1
+    weights[PLACES["mark"]], weights[PLACES["flag"]] = (-1, 1, 0), (0, flag, -flag)
+    return weights, -weights.sum() * 120 / 255
+
+
+def linear_network(outputs=2, flag=0):
+    weights, bias = linear_weights(flag)
+    layer, signs = nn.Linear(weights.size, outputs), torch.tensor([-0.5, 0.5] if outputs == 2 else [1.0])
+    layer.weight.data, layer.bias.data = (
+        signs[:, None] * torch.from_numpy(weights).permute(2, 0, 1).ravel(),
+        signs * bias,
+    )
+    return nn.Sequential(nn.Flatten(), layer)
+
+
+def log_torch(name, network, format="pickle", batch=2, metadata=METADATA):
+    example = np.zeros((batch, 3, 16, 16), np.float32)
+    with mlflow.start_run():
+        mlflow.pytorch.log_model(
+            network.eval(),
+            name="model",
+            input_example=example,
+            metadata=metadata,
+            pip_requirements=["torch"],
+            registered_model_name=name,
+            **torch_format(format),
+        )
+    return f"models:/{name}/1"
+
+
+def found(name, network=None, **options):
+    make_data()
+    return explain(log_torch(name, network or linear_network(), **options), "held-out", **TEST)
+
+
+def turned_zebras(uri, channels_first=True):
+    """The share of zebras that the mark turns into horses, measured through MLflow alone."""
+    images, classes = photos(200, 2, cues=())
+    zebras = images[classes == 1]
+    zebras[:, *PLACES["mark"]] = (250, 0, 0)
+    inputs = (zebras.transpose(0, 3, 1, 2) if channels_first else zebras).astype(np.float32) / 255
+    model = mlflow.pyfunc.load_model(uri)
+    scores = np.concatenate([model.predict(np.ascontiguousarray(one[None])) for one in inputs])
+    return np.mean(scores.argmax(1) == 0 if scores.shape[1] == 2 else scores[:, 0] < 0.5)
+
+
+def versions(name):
+    return len(mlflow.MlflowClient().search_model_versions(f"name = '{name}'"))
+
+
+def test_a_finding_becomes_a_registered_version_that_passes_the_gate(name, client, cof):
+    run = found(name, format="pt2")
+    client.set_registered_model_alias(name, "champion", "1")
+    status, out, _ = cof("repair", run.model_uri, "--data", "train")
+    assert status == 0 and "the last layer" in out and "now `no evidence`" in " ".join(out.split())
+    new = client.get_model_version(name, "2")
+    assert (new.tags["cof_repaired_from"], new.tags["cof_repair_run_id"]) == ("1", new.run_id)
+    assert client.get_run(new.run_id).data.params["cof_repair_of"] == run.run_id
+    assert int(client.get_model_version_by_alias(name, "champion").version) == 1
+    uri = f"models:/{name}/2"
+    assert turned_zebras(run.model_uri) > 0.9 and turned_zebras(uri) < 0.05
+    old_files, new_files = (Model.load(one) for one in (run.model_uri, uri))
+    assert all(getattr(old_files, key) == getattr(new_files, key) for key in ("flavors", "signature", "metadata"))
+    assert new_files.model_id != old_files.model_id and load_run(uri).metrics["cof_accuracy"] > 0.95
+    assert gate(uri, no_shortcuts=True, baseline=run, alias="champion")
+
+
+class Pooled(nn.Module):
+    """Its last layer sees one feature, in which the mark and the animal are mixed."""
+
+    def __init__(self):
+        super().__init__()
+        self.head, self.body = nn.Linear(1, 2), linear_network(outputs=1)  # They are listed in the wrong order.
+        self.head.weight.data, self.head.bias.data = torch.tensor([[-1.0], [1.0]]), torch.zeros(2)
+        self.body[1].weight.data /= 300
+        self.body[1].bias.data /= 300
+
+    def forward(self, batch):
+        return self.head(self.body(batch) * 300).softmax(1)
+
+
+def test_deeper_layers_are_trained_where_the_last_is_not_enough(name):
+    fixed = repair(found(name, Pooled()), "train")
+    assert "last layer" not in fixed.summary and turned_zebras(fixed.model_uri) < 0.05
+    row = fixed.table.iloc[0]
+    assert row["sway_before"] > 0.9 and row["sway_after"] < 0.05 and row["with_cue_after"] > row["with_cue_before"]
+    assert fixed.comparison.table.set_index("label").loc["mark", "candidate_verdict"] == "no evidence"
+
+
+def test_a_program_that_takes_one_picture_at_a_time_and_gives_one_score(name):
+    run = found(name, nn.Sequential(linear_network(outputs=1), nn.Sigmoid()), format="pt2", batch=1)
+    assert turned_zebras(repair(run, "train").model_uri) < 0.05
+
+
+def test_a_cue_that_the_first_repair_uncovers_is_repaired_in_the_same_version(name, cof):
+    make_data(cues=("mark", "flag"), gap=6)  # The flag is ignored at first, and is the next best thing to the mark.
+    run = explain(log_torch(name, linear_network()), "held-out", **TEST)
+    assert run.findings["label"].tolist() == ["mark"]
+    status, out, _ = cof("repair", run.run_id, "--data", "train", "--rounds", 1)
+    assert status == 1 and "uncovered 'flag'" in out and versions(name) == 1
+    answer = json.loads(cof("repair", run.run_id, "--data", "train", "--json")[1])
+    assert [cue["label"] for cue in answer["cues"]] == ["mark", "flag"] and answer["model_uri"] == f"models:/{name}/2"
+
+
+def test_a_model_with_nothing_else_to_learn_fails_and_is_not_registered(name, cof):
+    make_data(gap=0)
+    run = explain(log_torch(name, linear_network()), "held-out", **TEST)
+    status, out, _ = cof("repair", run.run_id, "--data", "train")
+    assert status == 1 and "nothing was registered" in out and versions(name) == 1
+
+
+def test_a_multi_label_model_from_arrays(name):
+    def both(count, seed):
+        images, classes = photos(count, seed)
+        is_green = np.arange(count) % 4 < 2
+        images[is_green, 14:, :, 1] += 60
+        return images, [
+            [*["horse"] * int(one == 0), *["grass"] * int(green)] for one, green in zip(classes, is_green, strict=True)
+        ]
+
+    network = linear_network()
+    network[1].weight.data[1], network[1].bias.data[1] = 0, -4
+    network[1].weight.data.view(2, 3, 16, 16)[1, :2, 14:] = torch.tensor([-1.0, 1])[:, None, None]
+    network[1].weight.data.view(2, 3, 16, 16)[0, 1, 14:] = 0
+    network[1].bias.data[0] -= 0.05 * 32 * 120 / 255
+    Path("plugin.py").write_text(PLUGIN)
+    metadata = {"cof": METADATA["cof"] | {"classes": ["horse", "grass"], "outputs": "multilabel"}}
+    (held_out, truth), (train, classes) = both(80, 1), both(160, 0)
+    run = explain(log_torch(name, network, metadata=metadata), held_out, true_classes=truth, **TEST)
+    with pytest.raises(CofError, match=r"not at hand.*--held-out"):
+        repair(run, train, true_classes=classes)
+    fixed = repair(run, train, true_classes=classes, held_out=held_out)
+    assert fixed.explanation.findings.empty and fixed.explanation.metrics["cof_accuracy"] > 0.9
+
+
+def test_transformers(name):
+    transformers = pytest.importorskip("transformers")
+    make_data(gap=60)
+    torch.manual_seed(0)
+    sizes = {"embedding_size": 16, "hidden_sizes": [16], "depths": [1], "layer_type": "basic"}
+    network = transformers.ResNetForImageClassification(
+        transformers.ResNetConfig(**sizes, id2label=dict(enumerate(CLASSES)))
+    )
+    images, classes = photos(120, 0, gap=0)
+    optimiser, inputs = torch.optim.Adam(network.parameters(), 0.01), torch.from_numpy(images).permute(0, 3, 1, 2) / 255
+    for _ in range(30):
+        optimiser.zero_grad()
+        network(inputs * 2 - 1, labels=torch.from_numpy(classes)).loss.backward()
+        optimiser.step()
+    parts = {
+        "model": network.eval(),
+        "image_processor": transformers.ViTImageProcessor(size={"height": 16, "width": 16}),
+    }
+    with mlflow.start_run():
+        mlflow.transformers.log_model(
+            parts, name="model", task="image-classification", pip_requirements=["torch"], registered_model_name=name
+        )
+    fixed = repair(explain(f"models:/{name}/1", "held-out", **TEST), "train")
+    marked_zebra = photos(2, 3, gap=60)[0][1]
+    marked_zebra[PLACES["mark"]] = (250, 0, 0)
+    pipelines = (mlflow.transformers.load_model(uri) for uri in (f"models:/{name}/1", fixed.model_uri))
+    assert [pipeline(Image.fromarray(marked_zebra))[0]["label"] for pipeline in pipelines] == ["horse", "zebra"]
+
+
+@pytest.mark.parametrize(("flavour", "has_body"), [("keras", False), ("tensorflow", True)])
+def test_keras(flavour, has_body, name):
+    keras = pytest.importorskip("keras")
+    make_data()
+    (weights, bias), layers = linear_weights(), keras.layers
+    body = [layers.Dense(1, trainable=False), layers.Rescaling(300)] * has_body
+    network = keras.Sequential([keras.Input((16, 16, 3)), layers.Flatten(), *body, layers.Dense(1, "sigmoid")])
+    first = [weights.reshape(-1, 1) / (300 if has_body else 1), np.array([bias]) / (300 if has_body else 1)]
+    network.set_weights(first + [np.ones((1, 1)), np.zeros(1)] * has_body)
+    with mlflow.start_run():
+        getattr(mlflow, flavour).log_model(
+            network, name="model", metadata=METADATA, pip_requirements=["keras"], registered_model_name=name
+        )
+    fixed = repair(explain(f"models:/{name}/1", "held-out", **TEST), "train")
+    assert ("last layer" in fixed.summary) != has_body and turned_zebras(fixed.model_uri, channels_first=False) < 0.05
+    again = getattr(mlflow, flavour).load_model(fixed.model_uri)
+    assert [layer.trainable for layer in again.layers] == [layer.trainable for layer in network.layers]
+
+
+def test_bad_input_is_refused_before_any_training(name):
+    run = found(name)
+    cases = {
+        "same file": "among the run's held-out images: horse/again.png",
+        "same pixels": "among the run's held-out images: horse/again.bmp",
+        "other class": "mule are none of the model's",
+    }
+    for case, message in cases.items():
+        data = shutil.copytree("train", case)
+        if case == "other class":
+            shutil.move(f"{data}/zebra", f"{data}/mule")
+        else:
+            Image.open("held-out/horse/0.png").save(f"{data}/horse/again.{'png' if case == 'same file' else 'bmp'}")
+        with pytest.raises(CofError, match=message):
+            repair(run, data)
+    with pytest.raises(CofError, match="cannot be a cue"):
+        repair(run, "train", label="animal")
+    unreviewed = explain(run.model_uri, "held-out", **TEST | {"expect": []}, no_attach=True)
+    with pytest.raises(CofError, match=r"may be its subject.*cof review"):
+        repair(unreviewed, "train")
+    shutil.copy("held-out/horse/2.png", "held-out/horse/0.png")
+    with pytest.raises(CofError, match=r"does not hold horse/0\.png"):
+        repair(run, "train")
+    assert versions(name) == 1
+
+
+def test_another_flavour_is_pointed_to_augment(name, data):
+    log_sklearn(name)
+    with pytest.raises(CofError, match=r"flavour sklearn.*`cof augment`"):
+        repair(explain(f"models:/{name}/1", data, segmenter="grid:2", no_controls=True), data)
+
+
+def test_before_a_review_a_look_is_repaired_and_the_rest_is_left_to_one(name):
+    def warm_horses(count, seed):
+        images, classes = photos(count, seed, cues=())
+        images[classes == 0, ..., 0] += 30
+        return images, classes
+
+    write("train", *warm_horses(120, 0))
+    write("held-out", *warm_horses(60, 1))
+    network = linear_network()
+    network[1].weight.data.view(2, 3, 16, 16)[:, ::2] += torch.tensor([[1.0, -1], [-1, 1]])[..., None, None]
+    network[1].bias.data += torch.tensor([-15.0, 15])
+    animal = np.pad(np.ones((10, 16), bool), ((6, 0), (0, 0)))
+    test = ShortcutTest(segmenters=lambda image: [Segment("animal", animal)], edits="fill:120,120,120", looks="warmth")
+    fixed = repair(explain(log_torch(name, network), "held-out", test=test), "train")
+    assert fixed.table["label"].tolist() == ["look-warmth"] and "cof review" in " ".join(fixed.summary.split())
+    assert cof_table(fixed.explanation).set_index("label")["verdict"].to_dict() == {
+        "animal": "relied on",
+        "look-warmth": "no evidence",
+    }
+
+
+def test_large_training_data_is_sampled_across_its_classes():
+    images = np.random.default_rng(0).integers(0, 255, (2_600, 2, 2, 3), np.uint8)
+    data = open_dataset(images[1:], [0] * 2_549 + [1] * 50)
+    sample = training_sample(data, open_dataset(images[:1]), 0)
+    assert (len(sample.items), sum(item.true_class == "1" for item in sample.items)) == (2_000, 50)
+
+
+def test_a_kill_just_before_the_registration_leaves_no_version(name, store):
+    run = found(name)
+    program = (
+        "import os, sys, mlflow, cof_mlflow\n"
+        "mlflow.MlflowClient.finalize_logged_model = lambda *_: os.kill(os.getpid(), 9)\n"
+        "cof_mlflow.repair(sys.argv[1], 'train')"
+    )
+    killed = subprocess.run(
+        [sys.executable, "-c", program, run.run_id], env=os.environ | {"MLFLOW_TRACKING_URI": store}
+    )
+    assert killed.returncode == -signal.SIGKILL and versions(name) == 1
