@@ -166,6 +166,35 @@ def test_a_copy_of_a_version_takes_its_findings_along(model, name, client):
     assert codes(gate(clean, no_shortcuts=True, alias="champion")) == ["no_shortcut", "standing_finding"]
 
 
+def test_a_copy_also_hears_of_what_the_original_is_found_to_do_later(model, name, client):
+    run(model, photos(40, marked=False))
+    client.copy_model_version(model, copy := f"{name}-copy")
+    run(f"models:/{copy}/1", photos(40, marked=False))
+    run(model, photos(40))
+    assert "standing_finding" in codes(gate(f"models:/{copy}/1", no_shortcuts=True, alias="champion"))
+
+
+def test_no_review_but_a_finished_one_with_expect_accepts_a_finding(model, name, monkeypatch):
+    found, clean = run(model, photos(18)), run(model, photos(40, marked=False))
+    assert not gate(model, max="mark=0.1", alias="champion")  # Half of those 18 images flip, however few they are.
+    with pytest.raises(CofError, match="would hide its finding on this version"):
+        review(clean, rename={"animal": "mark"})
+
+    started = []
+    monkeypatch.setattr("cof_mlflow.api.review.log_results", lambda writer, *_: started.append(writer.run_id) or 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        review(found, rename={"ground": "floor"})
+    assert codes(gate(started[0], no_shortcuts=True)) == ["run_unfinished"]
+    assert not gate(model, no_shortcuts=True, alias="champion") and not aliases(name)
+
+
+def test_a_deleted_run_makes_up_for_no_failure(model, client):
+    first, second = (run(model, photos(count), no_controls=True) for count in (40, 44))
+    assert not gate(first, max="mark=0.1") and gate(second, max="mark=0.9")
+    client.delete_run(second.run_id)
+    assert "standing_failure" in codes(gate(first, max="ground=0.5", alias="champion"))
+
+
 def test_a_trial_that_is_not_attached_still_reports_its_finding(model, name):
     large = run(model, photos(90, marked=False))
     run(model, photos(60), limit=40)

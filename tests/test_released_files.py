@@ -173,6 +173,12 @@ def test_a_new_run_compares_with_a_released_one_of_the_same_test(with_history, n
         compare(old, other)
 
 
+def test_a_deleted_runs_finding_from_before_the_history_outlives_the_next_run(released, name, client, tmp_path):
+    client.delete_run(released.biased.run_id)
+    explain(released.biased.uri, write_scenes(tmp_path / "few"), test=load_run(released.biased.uri).test)
+    assert history(name).iloc[0][["run_id", "standing"]].tolist() == [released.biased.run_id, ["top left"]]
+
+
 def test_a_failure_from_before_the_history_outlives_the_next_run(released, name, tmp_path):
     explain(released.biased.uri, write_scenes(tmp_path / "few"), test=load_run(released.biased.uri).test)
     assert history(name).iloc[0][["run_id", "standing", "gate"]].tolist() == [

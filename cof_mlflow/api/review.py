@@ -31,7 +31,7 @@ from cof_mlflow.execution.survey import Survey
 from cof_mlflow.report.run_page import RunIdentity, TestRecord
 from cof_mlflow.tracking import upgrade
 from cof_mlflow.tracking.log_results import log_results, log_survey
-from cof_mlflow.tracking.registry import attach_review
+from cof_mlflow.tracking.registry import attach_review, standing_cues
 from cof_mlflow.tracking.review_files import copy_files, samples_from_thumbnails
 from cof_mlflow.tracking.runs import RunWriter, tracked_run
 from cof_mlflow.tracking.stored_run import StoredRun
@@ -68,6 +68,7 @@ def review(run: str | Explanation, **options: Unpack[ReviewOptions]) -> Explanat
     expect = _expected(options["expect"], labels, names, stored)
     if not (names or expect or options["out"]):
         raise CofError("Give the review something to do: --expect LABEL, --rename OLD=NEW or --out TEST.yaml.")
+    _check_new_names_accept_nothing(stored, names, expected_labels(expect))
     test = revised_test(stored.test, expect, names)
     out = _destination(Path(options["out"]).expanduser()) if options["out"] else None
     reviewed = _log_review(stored, test, names, expect) if names or expect else stored
@@ -108,6 +109,16 @@ def _expected(given: Any, labels: set[str], names: dict[str, str], stored: Store
         for label in set(expect[class_name]).difference(known):
             raise CofError(f"--expect: the run has no cue '{label}'. {suggest_name(label, known)}")
     return expect
+
+
+def _check_new_names_accept_nothing(stored: StoredRun, names: dict[str, str], accepted: set[str]) -> None:
+    """An expectation follows its cue to a new name, and must not thereby accept what another run found."""
+    renamed = {names[label] for label in expected_labels(stored.test.expect) if label in names} - accepted
+    if renamed and stored.version_key and (hidden := sorted(renamed & standing_cues(stored))):
+        raise CofError(
+            f"Calling an expected cue '{hidden[0]}' would hide its finding on this version. Choose another name, or "
+            "accept it with --expect."
+        )
 
 
 def _destination(out: Path) -> Path:

@@ -90,12 +90,13 @@ def _findings(history: History, own: Entry, policy: Policy, failed_tests: set[st
 
 
 def _is_allowed(label: str | None, source: Entry, own: Entry, policy: Policy) -> bool:
-    """Whether a limit names the cue, and the run that accused it is not over that limit."""
+    """Whether a limit names the cue, and its rate in the run that accused it is known to be within that."""
     if label is None or label not in policy.limits:
         return False
-    if source is own or source.run is None:
+    if source is own or policy.limits[label] == 1:
         return True
-    return check_limit(source.run.tables, label, policy.limits[label]).code != Code.OVER_LIMIT
+    rate = check_limit(source.run.tables, label, 1).facts.get("rate") if source.run else None
+    return rate is not None and rate <= policy.limits[label]
 
 
 def _has_same_data(larger: Run | None, run: Run | None) -> bool:
@@ -104,9 +105,13 @@ def _has_same_data(larger: Run | None, run: Run | None) -> bool:
     return larger.data_location == run.data_location or has_images_of(larger, run)
 
 
+def _is_same_model(one: Run, other: Run) -> bool:
+    return one.version_key == other.version_key or (one.model_id is not None and one.model_id == other.model_id)
+
+
 def _subjects(own: Entry, policy: Policy, reasons: Sequence[Reason]) -> tuple[list[Subject], list[Subject]]:
-    """The limits and baselines that failed, and those that passed. A version is no baseline for itself."""
-    is_own_baseline = policy.baseline and own.run and policy.baseline.version_key == own.run.version_key
+    """The limits and baselines that failed, and those that passed. A model is no baseline for itself."""
+    is_own_baseline = policy.baseline and own.run and _is_same_model(policy.baseline, own.run)
     is_sound = own.run and own.run.is_verified and not any(reason.code.check == "evidence" for reason in reasons)
     by_outcome: dict[Outcome, list[Subject]] = defaultdict(list)
     for code, facts in ((reason.code, reason.facts) for reason in reasons):

@@ -22,6 +22,8 @@ class Run(Protocol):
     @property
     def fingerprint(self) -> str: ...
     @property
+    def model_id(self) -> str | None: ...
+    @property
     def version_key(self) -> str | None:
         """It identifies the registry version, whatever its model is called by now."""
 
@@ -96,7 +98,7 @@ def clears(run: Run, label: str, finding: Finding, origin: Run) -> bool:
         and (run.fingerprint == origin.fingerprint or _masks(origin, finding.label) <= _masks(run, label))
         and _is_sound(run)
         # What a wrong set-up found is cleared by the right one, and never the other way round.
-        and (_answers_alike(run, origin) or not _is_sound(origin))
+        and (_answers_alike(run, origin) or not origin.is_verified or any(check_predictions(origin.tables)))
     )
 
 

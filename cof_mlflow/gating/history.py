@@ -75,6 +75,7 @@ class History:
     entries: Mapping[str, Entry] = field(default_factory=dict)  # By run id.
     current: Sequence[str] = ()  # Each test's attached run.
     lost: Sequence[str] = ()  # Runs that had findings, and can no longer be read.
+    origins: Sequence[str] = ()  # The keys of the versions that this one was copied from.
 
     @cached_property
     def standing_findings(self) -> list[StandingFinding]:
@@ -88,7 +89,7 @@ class History:
         return sorted(standing, key=lambda one: CONCERNS.index(one.finding.verdict))
 
     def _settles(self, other: Entry, finding: Finding, source: Entry) -> bool:
-        if other.is_deleted:
+        if other.is_deleted or not other.images:  # A run that never finished has no images.
             return False
         run, origin = other.run, source.run
         is_review = other.review_of == (source.review_of or source.run_id) and other.reviewed_at > source.reviewed_at
@@ -118,7 +119,7 @@ class History:
         """A limit must be met on the same images. A baseline may be on others, where the cue is no help to it."""
         subject, source = failure.subject, failure.entry
         for gate, entry in self._gates:
-            if gate.at > failure.gate.at:
+            if gate.at > failure.gate.at and not entry.is_deleted:
                 if subject.check == "baseline":
                     yield Subject("baseline", None) in gate.passed
                 elif subject in gate.passed and entry.test == source.test:

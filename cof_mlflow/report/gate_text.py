@@ -39,6 +39,8 @@ def describe_standing(standing: Sequence[StandingFinding], **_: Any) -> str:
     """The findings are those of one run, and have one verdict."""
     (finding, entry), labels = standing[0], [one.finding.label for one in standing]
     remedy = f"`cof review {entry.run_id} --expect` accepts it, or that test clears it on data with the same images"
+    if entry.is_deleted:
+        remedy = f"it is restored and {remedy}"
     if entry.run is None:
         remedy = "a new run of that test expects it"
     return (

@@ -14,7 +14,7 @@ from cof_mlflow.report.run_page import FULL_TABLE
 from cof_mlflow.report.summary import HEADLINE_ROWS
 from cof_mlflow.report.summary_text import describe_data, summary_as_markdown, table_as_markdown
 from cof_mlflow.report.wording import count
-from cof_mlflow.tracking.history import STANDING_TAG, HistoryReader
+from cof_mlflow.tracking.history import ORIGINS_TAG, STANDING_TAG, HistoryReader
 from cof_mlflow.tracking.links import REPORT
 from cof_mlflow.tracking.stored_run import StoredRun
 from cof_mlflow.tracking.unity_catalog import MAX_TAG_BYTES
@@ -40,9 +40,7 @@ def headline_tags(history: History, reader: HistoryReader, latest_run_id: str | 
         tags["cof_gate_run_id"] = entry.run_id
 
     standing = history.standing_findings
-    entries = [*(one.entry for one in standing), *(one.entry for one in history.standing_failures)]
-    accusing = dict.fromkeys([*history.lost, *(entry.run_id for entry in entries)])
-    tags[STANDING_TAG] = " ".join(list(accusing)[:_MAX_RUN_IDS]) or None
+    tags |= linking_tags(history)
     shortcuts, suspected = (
         list(dict.fromkeys(finding.label for finding, _ in standing if finding.verdict == verdict))
         for verdict in (Verdict.SHORTCUT, Verdict.SUSPECTED)
@@ -59,6 +57,16 @@ def headline_tags(history: History, reader: HistoryReader, latest_run_id: str | 
     elif run := reader.stored_run(history.entries.get(latest_run_id or "")):
         tags["cof_finding"] = run.summary.finding
     return tags
+
+
+def linking_tags(history: History) -> dict[str, str | None]:
+    """They lead to the parts of the history that a search for the version's own runs might not find."""
+    entries = [*(one.entry for one in history.standing_findings), *(one.entry for one in history.standing_failures)]
+    accusing = dict.fromkeys([*history.lost, *(entry.run_id for entry in entries)])
+    return {
+        STANDING_TAG: " ".join(list(accusing)[:_MAX_RUN_IDS]) or None,
+        ORIGINS_TAG: " ".join(history.origins) or None,
+    }
 
 
 def _listed(labels: list[str]) -> str:

@@ -25,6 +25,7 @@ from cof_mlflow.tracking.stored_run import RUN_TAG_PREFIX, NewerRun, StoredRun, 
 from cof_mlflow.tracking.versions import is_run_of, key_of_run, key_of_version
 
 STANDING_TAG = "cof_standing_runs"  # On the version. By it the gate notices that such a run is gone for good.
+ORIGINS_TAG = "cof_copied_from"  # On a version that is a copy: the keys of its originals.
 _VERSION, _FINDINGS, _ATTACHED_AT, _GATE_PREFIX = "cof_history_of", "cof_concerns", "cof_attached_at", "cof_gate_at_"
 _EXPERIMENTS_PER_SEARCH = 100  # Databricks allows no more.
 
@@ -64,8 +65,10 @@ class HistoryReader:
             with suppress(MlflowException):  # It is gone for good, or hidden from this user.
                 runs[run_id] = self._client.get_run(run_id)
         # A copied version has the original's weights and its tags, so it takes over its history.
-        for key in {key_of_run(params_of(run)) for run in runs.values()} - {None, key_of_version(version)}:
-            runs |= {run.info.run_id: run for run in self._search(str(key))}
+        keys = {*version.tags.get(ORIGINS_TAG, "").split(), *(key_of_run(params_of(run)) for run in runs.values())}
+        origins = sorted(key for key in keys if key and key != key_of_version(version))
+        for key in origins:
+            runs |= {run.info.run_id: run for run in self._search(key)}
 
         entries = old_entries | {run_id: self._entry(run, old_entries.get(run_id)) for run_id, run in runs.items()}
         unlisted = [entries[run_id] for run_id, run in runs.items() if _VERSION not in run.data.tags]
@@ -79,7 +82,7 @@ class HistoryReader:
             for run_id in sorted({*accusing, *had_findings} - old_entries.keys() - reviewed)
             if run_id not in entries or entries[run_id].run is None
         ]
-        return History(entries, current or _latest_of_each_test(entries.values()), lost)
+        return History(entries, current or _latest_of_each_test(entries.values()), lost, origins)
 
     def list_all(self) -> None:
         """Adds to the history those runs of the last reading that only the version's tags lead to."""

@@ -10,7 +10,7 @@ from cof_mlflow._util.errors import CofError
 from cof_mlflow._util.hashing import slug
 from cof_mlflow._util.log import logger
 from cof_mlflow.gating.history import History
-from cof_mlflow.tracking.description import DESCRIPTION_LIMIT, description_with_tables, headline_tags
+from cof_mlflow.tracking.description import DESCRIPTION_LIMIT, description_with_tables, headline_tags, linking_tags
 from cof_mlflow.tracking.errors import mlflow_errors
 from cof_mlflow.tracking.history import HistoryReader, add_to_history, now
 from cof_mlflow.tracking.runs import RunWriter
@@ -43,6 +43,8 @@ def attach_run(run: StoredRun, *, copy_metrics: bool, as_current: bool = True) -
         entry = history.entries[run.run_id]
         is_new = as_current and not (run.run_id in history.current and entry.attached_at)
         add_to_history(entry, key_of_version(version), attached_at=now() if is_new else None)
+        # These come first, since the tags below may have been the only link to an earlier run.
+        _set_tags(version, {key: value for key, value in linking_tags(history).items() if value})
         own_tags = {
             run_tag(run.params["cof_test"]): run.run_id,
             "cof_run_id": run.run_id,
@@ -79,6 +81,13 @@ def _attached_run(version: ModelVersion, test_name: str) -> StoredRun | None:
         return StoredRun(run_id) if (run_id := version.tags.get(run_tag(test_name))) else None
     except CofError:
         return None
+
+
+def standing_cues(run: StoredRun) -> set[str]:
+    """The named cues that stand against the run's version. A concept is known by its digest, and not by its name."""
+    with mlflow_errors("read the version's history"):
+        history = HistoryReader(run).read(version_of(run))
+    return {finding.label for finding, _ in history.standing_findings if finding.concept is None}
 
 
 def attach_review(review: StoredRun, reviewed: StoredRun) -> None:
