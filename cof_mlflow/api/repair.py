@@ -22,14 +22,14 @@ from cof_mlflow.api.declaring import takes_options
 from cof_mlflow.api.explanation import Explanation, open_own_run
 from cof_mlflow.api.options import RepairOptions
 from cof_mlflow.classifiers.loading import ClassifierSpec
-from cof_mlflow.config.shortcut_test import all_kinds
+from cof_mlflow.config.shortcut_test import all_kinds, expected_labels
 from cof_mlflow.datasets import DataLike
 from cof_mlflow.datasets.dataset import Dataset
 from cof_mlflow.execution.compute import RunResults, compute_results
 from cof_mlflow.execution.preflight import example_images, true_class_ids
 from cof_mlflow.gating.evidence import check_predictions
 from cof_mlflow.pipeline.build import build_pipeline, refuse_lost_functions
-from cof_mlflow.repairing.cues import repairable, still_swaying
+from cof_mlflow.repairing.cues import repairable, still_swaying, suspected_marks_and_looks
 from cof_mlflow.repairing.data import check_classes_match, check_pixels_differ, training_sample
 from cof_mlflow.repairing.frameworks import check_flavours, open_trainer
 from cof_mlflow.repairing.pictures import Pictures
@@ -179,9 +179,12 @@ def _repair_in_rounds(
             raise _failure(done, f"Without the cue, it has learned nothing else. {describe_reason(problem)}")
         # With --label, the findings that the run had already were left alone on purpose.
         known = {*cues, *stored.verdicts.named(*FINDINGS)}
-        if not (uncovered := [label for label in repairable(verdicts, stored.test) if label not in known]):
+        uncovered = [label for label in repairable(verdicts, stored.test) if label not in known]
+        known |= expected_labels(stored.test.expect)
+        suspected = [label for label in suspected_marks_and_looks(verdicts) if label not in known]
+        if not uncovered and (not suspected or number == options["rounds"]):
             return done
-        cues = [*cues, *uncovered]
+        cues = [*cues, *uncovered, *suspected]
     raise _failure(done, f"The last round uncovered {quoted(uncovered)}. Allow more with --rounds.")
 
 

@@ -15,6 +15,11 @@ def repairable(verdicts: Verdicts, test: ShortcutTest) -> list[str]:
     return [label for label in findings if test.expect or verdicts.kinds.get(label) in _NEVER_THE_SUBJECT]
 
 
+def suspected_marks_and_looks(verdicts: Verdicts) -> list[str]:
+    """They would hold the new version back at the gate, and balancing them risks nothing of the subject."""
+    return [label for label in verdicts.named(Verdict.SUSPECTED) if verdicts.kinds.get(label) in _NEVER_THE_SUBJECT]
+
+
 def still_swaying(verdicts: Verdicts, cues: Collection[str], tolerance: float) -> list[str]:
     """A cue that is suspected only because its interval is wide is not among them."""
     rows = verdicts.labels[verdicts.labels["label"].isin(cues)]

@@ -107,8 +107,8 @@ def describe_rule(tolerance: float) -> dict[str, str]:
         f"experiment's interval ends at {tolerance:.0%} or less; the one that ends highest is shown.",
         "in scores": f"Both limits are {100 * ALLOWANCE:.0f} points higher there.",
         "against a swap": "An edit may just look unnatural, so this experiment can only suspect.",
-        "from": f"Under {ENOUGH_COPIES} copies of a cue say little about new ones, so it is suspected if they "
-        f"themselves sway over {tolerance:.0%}.",
+        "from": f"Under {ENOUGH_COPIES} copies say little about new ones. So the cue is suspected if, two flips aside, "
+        f"they sway over {tolerance / 2:.1%}, or if they are all its copies and sway over {tolerance:.0%}.",
     }
 
 
