@@ -76,7 +76,7 @@ def one_seed(data: Path, scenarios: list[str], seed: int, work: Path) -> None:
 def main() -> None:
     arguments = argparse.ArgumentParser(description=__doc__)
     arguments.add_argument("data", type=Path, metavar="DATA")
-    arguments.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    arguments.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2], help="it was developed on seed 99")
     arguments.add_argument("--scenarios", nargs="+", choices=SCENARIOS, default=list(SCENARIOS))
     arguments.add_argument("--out", type=Path, required=True, help="a new folder, for each seed's pictures and runs")
     options = arguments.parse_args()

@@ -77,7 +77,7 @@ def run(cue: planted.Cue, seed: int) -> list[dict[str, object]]:
 
 def main() -> None:
     arguments = argparse.ArgumentParser(description=__doc__)
-    arguments.add_argument("--seeds", type=int, nargs="+", default=[4], help="the rule was developed on seeds 0 to 3")
+    arguments.add_argument("--seeds", type=int, nargs="+", default=[5], help="the rule was developed on seeds 0 to 4")
     arguments.add_argument("--csv", type=Path, help="gets a row for each model")
     options = arguments.parse_args()
     with Pool(2) as pool:
