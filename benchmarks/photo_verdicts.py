@@ -189,9 +189,7 @@ def measure(data: Path, scenario: Scenario, seed: int) -> list[dict]:
 def main() -> None:
     arguments = argparse.ArgumentParser(description=__doc__)
     arguments.add_argument("data", type=Path, metavar="DATA")
-    arguments.add_argument(
-        "--seeds", type=int, nargs="+", default=[20], help="the rule was developed on 0 to 12"
-    )
+    arguments.add_argument("--seeds", type=int, nargs="+", default=[20], help="the rule was developed on 0 to 12")
     arguments.add_argument("--csv", type=Path, help="gets a row for each model")
     arguments.add_argument("--processes", type=int, default=2)
     options = arguments.parse_args()

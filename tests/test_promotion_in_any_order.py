@@ -21,9 +21,12 @@ from cof_mlflow import CofError, attach, gate, review
 
 KINDS = st.sampled_from(["marked", "grey", "grey", "marked, other test", "grey, other test"])
 POSITIONS = st.integers(0, 5)
-FLAGS = st.fixed_dictionaries(
-    {"alias": st.sampled_from(["champion", "champion", None])},
-    optional={"no_shortcuts": st.just(True), "max": st.sampled_from(["ground=0.5", "mark=0.9"]), "baseline": POSITIONS},
+CHECKS = st.sampled_from([{"max": "ground=0.5"}, {"max": "mark=0.9"}, {"no_shortcuts": True}, {"baseline": 1}])
+FLAGS = st.builds(
+    lambda one, other, alias: one | other | {"alias": alias},
+    CHECKS,
+    st.just({}) | CHECKS,
+    st.sampled_from(["champion", "champion", None]),
 )
 
 
@@ -103,6 +106,11 @@ class Promotions(RuleBasedStateMachine):
     def two_gates_at_once(self, gates):
         self.gate_all(gates)
 
+    def teardown(self):
+        """Every sequence ends by trying the weakest gate on each run, since chance alone would seldom get to it."""
+        for position in range(len(self.runs)):
+            self.gate(position, {"max": "ground=0.5", "alias": "champion"})
+
     def gate_all(self, gates):
         """A finding that only the other gate brings may come too late. So may the other gate's acceptance."""
         before = self.has_open_finding()
@@ -128,7 +136,7 @@ class Promotions(RuleBasedStateMachine):
         try:
             return gate(self.pick(position).run_id, **flags)
         except CofError as error:
-            assert str(error).startswith(("Give the gate something", "Cannot compare"))
+            assert str(error).startswith("Cannot compare")
 
     def is_accepted(self):
         return any(one.accepts and not one.is_deleted for one in self.runs)
