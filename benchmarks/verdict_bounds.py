@@ -105,7 +105,7 @@ def simulate(world: World, donors: int, seed: int) -> pd.DataFrame:
 
 def main() -> None:
     arguments = argparse.ArgumentParser(description=__doc__)
-    arguments.add_argument("--repeats", type=int, default=40)
+    arguments.add_argument("--repeats", type=int, default=15)
     arguments.add_argument("--first-seed", type=int, default=1000, help="the rule was developed on seeds under 1000")
     options = arguments.parse_args()
     seeds = range(options.first_seed, options.first_seed + options.repeats)

@@ -76,6 +76,7 @@ class HistoryReader:
             [entry for entry in unlisted if entry.run_id not in old_entries], version.tags, current
         )
         had_findings = {run_id for run_id, run in runs.items() if run.data.tags.get(_FINDINGS, "0") != "0"}
+        had_findings |= {entry.run_id for entry in unlisted if entry.run_id in current}  # No record says otherwise.
         reviewed = {entry.review_of for entry in entries.values() if entry.live_run}
         lost = [
             run_id

@@ -77,7 +77,8 @@ class StoredRun:
         path = Path(self._files.name, name)
         if not path.exists():
             with mlflow_errors(f"download {name} of the run {self.run_id}"):
-                MlflowClient(self._tracking_uri).download_artifacts(self.run_id, name, self._files.name)
+                # A file in a folder comes with its folder, since MLflow's versions differ in where they put it alone.
+                MlflowClient(self._tracking_uri).download_artifacts(self.run_id, Path(name).parts[0], self._files.name)
         return path
 
     @cached_property
