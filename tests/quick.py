@@ -1,16 +1,16 @@
 """`pytest --quick` runs the tests that need no MLflow store, no second Python and no deep-learning framework.
 
 Nobody keeps a list of them: a test or a module is skipped at the moment when it reaches for one of those.
-Judging a run takes a second or two, so the modules that use `rule_models.judged` keep only each test's first case, and
-none of their property tests.
+A test that makes a whole judged run takes seconds, so it is left out too, as are those of Spark.
 """
 
+import inspect
+import re
 import subprocess
 import sys
 
 import mlflow
 import pytest
-from hypothesis import is_hypothesis_test
 
 FRAMEWORKS = {"torch", "transformers", "diffusers", "tensorflow", "keras", "pyspark", "playwright"}
 
@@ -27,7 +27,9 @@ class FrameworkGuard:
             skip(name)
 
 
-def pytest_configure(config):
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection(session):
+    """By now pytest-xdist has started its own processes."""
     start_process = subprocess.Popen.__init__
 
     def start_anything_but_python(process, args, *others, **keywords):
@@ -36,17 +38,16 @@ def pytest_configure(config):
         start_process(process, args, *others, **keywords)
 
     patch = pytest.MonkeyPatch()
-    config.add_cleanup(patch.undo)
+    session.config.add_cleanup(patch.undo)
     patch.setattr(sys, "meta_path", [FrameworkGuard(), *sys.meta_path])
     patch.setattr(subprocess.Popen, "__init__", start_anything_but_python)
     patch.setattr(mlflow.MlflowClient, "__init__", lambda *_, **__: skip("an MLflow store"))
 
 
 def pytest_collection_modifyitems(config, items):
-    kept, left_out, seen = [], [], set()
+    kept, left_out = [], []
     for item in items:
-        is_repeated = item.function in seen or is_hypothesis_test(item.function)
-        (left_out if is_repeated and hasattr(item.module, "judged") else kept).append(item)
-        seen.add(item.function)
+        is_slow = item.module.__name__ == "test_spark" or re.search(r"\bjudged?\(", inspect.getsource(item.function))
+        (left_out if is_slow else kept).append(item)
     items[:] = kept
     config.hook.pytest_deselected(items=left_out)
