@@ -206,7 +206,7 @@ def _train_and_test(
     fitted = fit(trainer, classifier, pictures)
 
     # The saved files are what is tested, since they are what will be registered.
-    folder = Path(shutil.copytree(source, Path(tempfile.mkdtemp(dir=source.parent.parent), "model")))
+    folder = Path(shutil.copytree(source, Path(tempfile.mkdtemp(dir=source.parent), "model")))
     trainer.save(folder)
     saved = replace(spec, model=folder, digest=path_digest(folder), images=len(held_out.items), engine="auto").load()
     files = tempfile.TemporaryDirectory(prefix="cof-")
