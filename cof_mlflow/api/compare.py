@@ -26,6 +26,7 @@ from cof_mlflow.analysis.selection import explained_images
 from cof_mlflow.api.declaring import takes_options
 from cof_mlflow.api.explanation import Explanation, open_model_run
 from cof_mlflow.api.options import CompareOptions
+from cof_mlflow.config.shortcut_test import expected_labels
 from cof_mlflow.core.schema import read_table
 from cof_mlflow.core.segment import UNRECOGNISED
 from cof_mlflow.report import comparison as comparison_report
@@ -166,7 +167,7 @@ def _compare_pair(base: StoredRun, run: StoredRun) -> tuple[pd.DataFrame, pd.Dat
     table = table.assign(**{name: accuracy[column] for column, name in _ACCURACY_COLUMNS.items()}, **names)
     images = _changed_images(pairs, base, run, names)
     wrong = images[(images["outcome"] == "fixed") & ~images["candidate_correct"].fillna(True)]
-    expected = {label for labels in run.test.expect.values() for label in labels}
+    expected = expected_labels(run.test.expect)
     unwanted = set(table["label"]) - {UNRECOGNISED, *expected} if expected else set()
     unwanted |= {*base.verdicts.named(Verdict.SHORTCUT), *run.verdicts.named(Verdict.SHORTCUT)}
     has_collapsed = collapsed_class(run.images, base.images) is not None

@@ -16,14 +16,14 @@ from cof_mlflow.analysis.sets import flipping_sets
 from cof_mlflow.api.declaring import takes_options
 from cof_mlflow.api.explanation import Explanation, open_model_run
 from cof_mlflow.api.options import ShowOptions
-from cof_mlflow.datasets import IN_MEMORY, DataLike
+from cof_mlflow.datasets import DataLike
 from cof_mlflow.datasets.dataset import Dataset, DatasetImage
 from cof_mlflow.looks import LOOKS
 from cof_mlflow.pipeline.build import rebuild_editor
 from cof_mlflow.report.formats import as_records
 from cof_mlflow.report.pictures import PANEL, captioned_row, draw_counterfactual, fit, stacked
 from cof_mlflow.report.redraw import members, redraw
-from cof_mlflow.tracking.data import open_data
+from cof_mlflow.tracking.data import open_data_of_run
 from cof_mlflow.tracking.stored_run import StoredRun
 from cof_mlflow.tracking.upgrade import kind_identity
 
@@ -89,10 +89,7 @@ def _stored_image(stored: StoredRun, image_id: str) -> dict[str, Any]:
 
 def _single_image_dataset(stored: StoredRun, image: dict[str, Any], data: DataLike | None) -> Dataset:
     """A dataset of this one image, found by its content hash in `data` or else in the run's own data."""
-    location, image_id = stored.summary.data_location, image["image_id"]
-    if data is None and (location == IN_MEMORY or not (":/" in location or Path(location).exists())):
-        raise CofError(f"The run's images are not at hand ({location}). Give --data.")
-    dataset = open_data(location if data is None else data, stored.test)
+    dataset, image_id = open_data_of_run(stored, data, "--data"), image["image_id"]
     for item in sorted(dataset.items, key=lambda item: Path(item.image_id).name != Path(image_id).name):
         if item.content_hash == image["content_hash"]:
             items = [replace(item, image_id=image_id)]

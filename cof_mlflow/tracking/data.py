@@ -39,12 +39,17 @@ def open_data(data: DataLike, test: ShortcutTest, true_classes: Iterable[object]
     return replace(dataset, location=redact_uri(uri), files=(files, dataset.files)).with_window(test.window)
 
 
+def open_data_of_run(run: StoredRun, data: DataLike | None, flag: str) -> Dataset:
+    """`data`, or else the data at the run's own location. `flag` is the option by which a user gives `data`."""
+    location = run.summary.data_location
+    if data is None and (location == IN_MEMORY or not (":/" in location or Path(location).exists())):
+        raise CofError(f"The run's images are not at hand ({location}). Give {flag}.")
+    return open_data(location if data is None else data, run.test)
+
+
 def reopen_data(run: StoredRun, data: DataLike | None) -> Dataset:
     """The run's own images, under their ids and with their classes. `data` holds them if they have moved."""
-    location, images = run.summary.data_location, run.images
-    if data is None and (location == IN_MEMORY or not (":/" in location or Path(location).exists())):
-        raise CofError(f"The run's images are not at hand ({location}). Give --held-out.")
-    found = open_data(location if data is None else data, run.test)
+    found, images = open_data_of_run(run, data, "--held-out"), run.images
     by_id = {item.image_id: item for item in found.items}
     hashes = {row["image_id"]: row["content_hash"] for row in as_records(images)}
     if any(name not in by_id or by_id[name].content_hash != content for name, content in hashes.items()):
