@@ -47,13 +47,15 @@ def test_the_demo_reproduces_table_ii_matches_the_readme_and_can_run_twice(demo,
     assert biased["of_images"].min() >= 0.95
     assert cof_table("models:/digits/2", label="background")["of_images"].item() <= 0.05
 
-    def shape(text):  # The forest's exact figures may move with scikit-learn's version.
+    def shape(text):  # The network's exact figures may move with scikit-learn's version.
         return re.sub(r"[0-9a-f]{32}|[\d.]+", "0", re.sub(r"[\s─]+", " ", text)).strip()
 
     shown = re.search(r"\$ make demo\n(.*?)\n…", (ROOT / "README.md").read_text(), re.DOTALL)[1]
     assert shape(demo.out).startswith(shape(shown)) and "cof augment" in shown
     status, again, _ = cof("demo")
-    assert (status, re.sub("[0-9a-f]{32}", "", again)) == (0, re.sub("[0-9a-f]{32}", "", demo.out))
+    assert "digits v2 is digits v1 with" in demo.out and "An earlier demo has registered" in again
+    assert status == 0 and again.partition("digits v2 is better")[2] == demo.out.partition("digits v2 is better")[2]
+    assert "Gate failed" in again and "Gate passed" in again
     for version in mlflow.MlflowClient().search_model_versions():  # The registry's Compare button shows these.
         assert "cof_shortcuts/background" in mlflow.get_run(version.run_id).data.metrics
     assert len(mlflow.MlflowClient().search_model_versions()) == 2

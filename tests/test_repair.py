@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import mlflow
@@ -14,6 +15,7 @@ import pytest
 from mlflow.models import Model
 from PIL import Image
 from scenes import log_sklearn, torch_format
+from sklearn.neural_network import MLPClassifier
 
 from cof_mlflow import CofError, Segment, ShortcutTest, cof_table, explain, gate, load_run, repair
 from cof_mlflow.datasets import open_dataset
@@ -166,7 +168,7 @@ def test_a_cue_that_the_first_repair_uncovers_is_repaired_in_the_same_version(na
     status, out, _ = cof("repair", run.run_id, "--data", "train", "--rounds", 1)
     assert status == 1 and "uncovered 'flag'" in out and versions(name) == 1
     answer = json.loads(cof("repair", run.run_id, "--data", "train", "--json")[1])
-    assert [cue["label"] for cue in answer["cues"]] == ["mark", "flag"] and answer["model_uri"] == f"models:/{name}/2"
+    assert {cue["label"] for cue in answer["cues"]} == {"mark", "flag"} and answer["model_uri"] == f"models:/{name}/2"
 
 
 def test_a_model_with_nothing_else_to_learn_fails_and_is_not_registered(name, cof):
@@ -272,6 +274,31 @@ def test_bad_input_is_refused_before_any_training(name):
     with pytest.raises(CofError, match=r"does not hold horse/0\.png"):
         repair(run, "train")
     assert versions(name) == 1
+
+
+def test_a_network_of_scikit_learn_keeps_its_format_and_no_copy_is_left_behind(name, tmp_path, monkeypatch):
+    make_data()
+    images, classes = photos(120, 0, gap=0)
+    rows = images.reshape(len(images), -1) / 255
+    with mlflow.start_run():
+        mlflow.sklearn.log_model(
+            MLPClassifier((16, 8), max_iter=500, random_state=0).fit(rows, np.take(CLASSES, classes)),
+            name="model",
+            metadata={"cof": {"preprocess": "unit", "resize": 16}},
+            pip_requirements=["scikit-learn"],
+            serialization_format="cloudpickle",
+            registered_model_name=name,
+        )
+    run = explain(f"models:/{name}/1", "held-out", **TEST)
+    monkeypatch.setattr(tempfile, "tempdir", str(scratch := tmp_path / "scratch"))
+    scratch.mkdir()
+    fixed = repair(run, "train")
+    assert not list(scratch.glob("cof-*/**/MLmodel"))
+    zebras = photos(100, 2, cues=())[0][1::2]
+    zebras[:, *PLACES["mark"]] = (250, 0, 0)
+    old, new = (mlflow.sklearn.load_model(uri) for uri in (run.model_uri, fixed.model_uri))
+    rows = zebras.reshape(len(zebras), -1) / 255
+    assert np.mean(old.predict(rows) == "horse") > 0.9 and np.mean(new.predict(rows) == "horse") < 0.05
 
 
 def test_another_flavour_is_pointed_to_augment(name, data):

@@ -35,9 +35,11 @@ def check_training_data(dataset: Dataset) -> None:
         raise CofError(f"A cue is balanced between classes, and {dataset.name} has one: {format_names(names)}.")
 
 
-def make_balancer(stored: StoredRun, cues: list[str], dataset: Dataset, segmenter: Any) -> Balancer:
-    """`segmenter` replaces the run's, unless it is empty."""
-    test, regions = stored.test, [cue for cue in cues if cue not in LOOKS]
+def make_balancer(
+    stored: StoredRun, cues: list[str], dataset: Dataset, segmenter: Any, test: ShortcutTest | None = None
+) -> Balancer:
+    """`segmenter` replaces the run's, unless it is empty. So does `test`."""
+    test, regions = test or stored.test, [cue for cue in cues if cue not in LOOKS]
     edits = {cue: [kind.name for kind in test.edits_by_label.get(cue, test.edits)] for cue in regions}
     if without_edit := [cue for cue, names in edits.items() if not names]:
         raise CofError(f"The run's test has no edit for {format_names(without_edit)}, so nothing can remove it.")

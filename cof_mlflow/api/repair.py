@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import NamedTuple, Unpack
 
 import pandas as pd
-from mlflow.models import Model
 
 from cof_mlflow._util.devices import using_device
 from cof_mlflow._util.errors import CofError, check_positive, format_names
@@ -22,24 +21,23 @@ from cof_mlflow.api.declaring import takes_options
 from cof_mlflow.api.explanation import Explanation, open_own_run
 from cof_mlflow.api.options import RepairOptions
 from cof_mlflow.classifiers.loading import ClassifierSpec
-from cof_mlflow.config.shortcut_test import all_kinds, expected_labels
+from cof_mlflow.config.shortcut_test import all_kinds
 from cof_mlflow.datasets import DataLike
 from cof_mlflow.datasets.dataset import Dataset
 from cof_mlflow.execution.compute import RunResults, compute_results
-from cof_mlflow.execution.preflight import example_images, true_class_ids
+from cof_mlflow.execution.preflight import class_warnings, example_images, true_class_ids
 from cof_mlflow.gating.evidence import check_predictions
 from cof_mlflow.pipeline.build import build_pipeline, refuse_lost_functions
-from cof_mlflow.repairing.cues import repairable, still_swaying, suspected_marks_and_looks
+from cof_mlflow.repairing.cues import repairable, still_swaying, suspected_marks_and_looks, with_backgrounds_joined
 from cof_mlflow.repairing.data import check_classes_match, check_pixels_differ, training_sample
-from cof_mlflow.repairing.frameworks import check_flavours, open_trainer
+from cof_mlflow.repairing.frameworks import check_trainable, open_trainer
 from cof_mlflow.repairing.pictures import Pictures
 from cof_mlflow.repairing.stages import Fitted, balanced_accuracy, fit
 from cof_mlflow.report.artifacts import draw_pictures
 from cof_mlflow.report.gate_text import describe_reason
-from cof_mlflow.report.repair_text import describe_changes, describe_test
+from cof_mlflow.report.repair_text import MEASURES, describe_changes, describe_test
 from cof_mlflow.report.wording import quoted
 from cof_mlflow.tracking.data import open_data, reopen_data
-from cof_mlflow.tracking.errors import mlflow_errors
 from cof_mlflow.tracking.log_results import log_results, log_start, run_title
 from cof_mlflow.tracking.models import ModelRef, download_model, resolve_model
 from cof_mlflow.tracking.new_version import register_repaired
@@ -90,8 +88,8 @@ class _Round(NamedTuple):
 
     @property
     def table(self) -> pd.DataFrame:
-        both = self.fitted.before.add_suffix("_before").join(self.fitted.after.add_suffix("_after"))
-        return both.loc[self.cues].rename_axis("label").reset_index()
+        before, after = (table[list(MEASURES)] for table in (self.fitted.before, self.fitted.after))
+        return before.add_suffix("_before").join(after.add_suffix("_after")).rename_axis("label").reset_index()
 
 
 @takes_options
@@ -117,18 +115,15 @@ def repair(run: str | Explanation, data: DataLike, **options: Unpack[RepairOptio
     stored = open_own_run(run, options["name"])
     parent = version_of(stored)
     old = resolve_model(f"models:/{parent.name}/{parent.version}")
-    with mlflow_errors(f"read {old.uri}"):
-        check_flavours(Model.load(old.uri).flavors)
-    cues = _first_cues(stored, [str(label) for label in as_list(options["label"])])
-    refuse_lost_functions(all_kinds(stored.test), stored.lost_functions)
-    held_out = reopen_data(stored, options["held_out"])
-    training = open_data(data, stored.test, options["true_classes"])
-    check_training_data(training)
-    training = training_sample(training, held_out, stored.test.seed)
-
     with tempfile.TemporaryDirectory(prefix="cof-repair-") as scratch, using_device(options["device"]):
         (Path(scratch) / "old").mkdir()
-        source = download_model(old, Path(scratch, "old"))
+        check_trainable(source := download_model(old, Path(scratch, "old")))
+        cues = _first_cues(stored, [str(label) for label in as_list(options["label"])])
+        refuse_lost_functions(all_kinds(stored.test), stored.lost_functions)
+        held_out = reopen_data(stored, options["held_out"])
+        training = open_data(data, stored.test, options["true_classes"])
+        check_training_data(training)
+        training = training_sample(training, held_out, stored.test.seed)
         with tracked_run(f"{old.title} · repair", None, stored.info.experiment_id) as writer:
             about = {"cof_repair_of": stored.run_id, "cof_training_digest": training.digest}
             writer.log_params(about | {"cof_training_images": len(training.items)})
@@ -153,8 +148,10 @@ def repair(run: str | Explanation, data: DataLike, **options: Unpack[RepairOptio
 
 def _first_cues(stored: StoredRun, labels: list[str]) -> list[str]:
     check_cues(labels, stored.test)
-    if cues := list(dict.fromkeys(labels)) or repairable(stored.verdicts, stored.test):
-        return cues
+    if labels:
+        return list(dict.fromkeys(labels))
+    if cues := repairable(stored.verdicts, stored.test):
+        return [*cues, *suspected_marks_and_looks(stored.verdicts, stored.test)]
     if findings := stored.verdicts.named(*FINDINGS):
         raise CofError(
             f"The model relies on {quoted(findings)}, and that may be its subject. Say what the subject is with "
@@ -180,8 +177,7 @@ def _repair_in_rounds(
         # With --label, the findings that the run had already were left alone on purpose.
         known = {*cues, *stored.verdicts.named(*FINDINGS)}
         uncovered = [label for label in repairable(verdicts, stored.test) if label not in known]
-        known |= expected_labels(stored.test.expect)
-        suspected = [label for label in suspected_marks_and_looks(verdicts) if label not in known]
+        suspected = [label for label in suspected_marks_and_looks(verdicts, stored.test) if label not in known]
         if not uncovered and (not suspected or number == options["rounds"]):
             return done
         cues = [*cues, *uncovered, *suspected]
@@ -200,7 +196,8 @@ def _train_and_test(
     check_classes_match(training, class_ids, classifier.names)
     if classifier.threshold is None and any(len(item.classes) != 1 for item in training.items):
         raise CofError("Some training images have several classes or none, and the model gives exactly one.")
-    balancer = make_balancer(stored, cues, training, options["segmenter"])
+    balanced, to_balance = with_backgrounds_joined(cues, test)
+    balancer = make_balancer(stored, balanced, training, options["segmenter"], to_balance)
     check_pixels_differ(balancer.sources, held_out)
     pictures = Pictures(balancer, classifier, class_ids, test.seed)
     fitted = fit(trainer, classifier, pictures)
@@ -211,6 +208,9 @@ def _train_and_test(
     saved = replace(spec, model=folder, digest=path_digest(folder), images=len(held_out.items), engine="auto").load()
     files = tempfile.TemporaryDirectory(prefix="cof-")
     results = compute_results(saved, held_out, test, Path(files.name))
+    results = replace(
+        results, warnings=[*spec.version_warnings, *class_warnings(saved, held_out, test), *results.warnings]
+    )
     return _Round(cues, fitted, len(pictures.aside), folder, results, files)
 
 

@@ -14,6 +14,7 @@ from cof_mlflow.balancing.looks import ORDER, LookCue
 from cof_mlflow.balancing.regions import Placement, RegionCue, Treatment
 from cof_mlflow.balancing.sources import TrainingImage, by_class
 from cof_mlflow.balancing.subjects import SubjectGuard
+from cof_mlflow.balancing.tones import ToneCurves
 from cof_mlflow.core.segment import segment_of
 from cof_mlflow.datasets.dataset import count_classes
 from cof_mlflow.experiments.pasting import MaskedImage, transplant
@@ -61,6 +62,7 @@ class Balancer:
         regions = (RegionCue(label, classes, guard, seed) for label in labels)
         self.regions = sorted(regions, key=lambda cue: -cue.usual_area)
         self.looks = [LookCue(label, classes) for label in ORDER if label in cues]
+        self._tones = ToneCurves(cues, classes, seed)
 
     def picture(
         self, source: TrainingImage, image: RGBImage, side: int, variant: int = 0, *, with_looks: bool = True
@@ -88,6 +90,7 @@ class Balancer:
                 edits[cue.label] = name = str(rng.choice(self._editor.names_for(cue.label)))
                 segment = segment_of(cue.label, placement.region)
                 image = self._editor.apply(name, image, segment, source.image_id, int(rng.integers(2**31)))
+        image = self._tones.applied(image, source, side, variant) if with_looks else image
         for look in self.looks if with_looks else ():
             upper = rng_for(self._seed, source.image_id, look.label).integers(2) == side
             image = look.moved(image, source, upper, rng_for(self._seed, source.image_id, look.label, side, variant))

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cof_mlflow._util.errors import CofError, suggest_name
 from cof_mlflow._util.hashing import array_digest
@@ -14,9 +15,11 @@ from cof_mlflow.experiments.pasting import MaskedImage
 from cof_mlflow.imaging import rle
 from cof_mlflow.imaging.region import Mask, RGBImage
 from cof_mlflow.looks import LOOKS, measure_looks
+from cof_mlflow.looks.look import percentiles, thumbnail
 from cof_mlflow.pipeline.segmentation import Segmentation, segment_dataset
 
 _FLAT_RANGE = 16  # A region whose values lie within this many levels in each channel is one plain colour.
+_TONE_RANKS = (1, 5, 15, 30, 50, 70, 85, 95, 99)
 
 
 class TrainingImage(NamedTuple):
@@ -26,6 +29,7 @@ class TrainingImage(NamedTuple):
     masks: rle.MasksByLabel
     flat: frozenset[str]  # The cues that are one plain colour in it, and so cannot hide its subject.
     looks: dict[str, float]
+    tones: NDArray[np.float64]  # Some percentiles of each channel.
 
     @property
     def image_id(self) -> str:
@@ -65,9 +69,9 @@ def read_sources(
         kept = segmentation.apply_rules(found, protected=expected)
         masks = rle.by_image(numbered.row(item.image_id) for numbered in kept)[item.image_id]
         flat = frozenset(cue for cue in regions if cue in masks and _is_flat(image, MaskedImage(image, masks), cue))
-        sources.append(
-            TrainingImage(item, image.shape[:2], array_digest(image), masks, flat, measure_looks(image, looks))
-        )
+        tones = np.array([percentiles(channel, *_TONE_RANKS) - 1 for channel in thumbnail(image).transpose(2, 0, 1)])
+        values = measure_looks(image, looks)
+        sources.append(TrainingImage(item, image.shape[:2], array_digest(image), masks, flat, values, tones))
         without_mask += not annotated
     if without_mask:
         logger.warning(

@@ -182,11 +182,11 @@ def demo(out: TextIO) -> None:
     # Under `mlflow run` the caller chose the store. Its run stays as the launch record: the demo logs several.
     if os.environ.pop(PROJECT_RUN_VARIABLE, None) is None:
         use_local_store()
-    explanations = run_demo()
-    for explanation in explanations:
-        _print_explanation(out, explanation)
-    _print_comparison(out, api.compare(*explanations))
-    for explanation in explanations:
+    biased, repaired, changes = run_demo()
+    _print_explanation(out, biased)
+    print(f"cof repair {biased.model_uri} --data TRAINING_IMAGES", changes, sep="\n", end="\n\n", file=out)
+    _print_comparison(out, api.compare(biased, repaired))
+    for explanation in (biased, repaired):
         print(f"cof gate {explanation.model_uri} --no-shortcuts", file=out)
         gate(out, candidate=explanation, no_shortcuts=True)
         print(file=out)

@@ -151,7 +151,7 @@ COMMANDS = {
         "cof cache --clear",
         flags={"clear": switch("Delete all of it, with the saved work of interrupted runs.", Group.OUTPUT)},
     ),
-    "demo": Command("Train two digit classifiers, and find the shortcut in one.", "cof demo", entry_point="demo"),
+    "demo": Command("Train a digit classifier, find its shortcut, and repair it.", "cof demo", entry_point="demo"),
 }
 
 

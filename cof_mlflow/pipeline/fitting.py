@@ -18,6 +18,7 @@ from cof_mlflow.segmenters.discover.backbone import Backbone
 from cof_mlflow.segmenters.discover.concept import Concept, check_backbone
 
 _CONCEPTS = TypeAdapter(list[Concept])
+_LEARNING_VERSION = 3  # Raise it when the same images would give other concepts.
 
 
 def fit_concepts(test: ShortcutTest, dataset: Dataset, *, add_new: bool = False) -> ShortcutTest:
@@ -44,7 +45,7 @@ def _new_concepts(kind: Discover, dataset: Dataset, seed: int) -> list[Concept]:
     backbone = Backbone(kind.backbone, kind.revision)
     items = list({item.content_hash: item for item in dataset.sample(kind.sample, seed).items}.values())
     sample = [(item.content_hash, item.true_class, item.window) for item in items]
-    key = digest(backbone.identity, kind.method_version, [one.model_dump() for one in kind.concepts], sample, seed)
+    key = digest(backbone.identity, _LEARNING_VERSION, [one.model_dump() for one in kind.concepts], sample, seed)
     if stored := read_entry("concepts", key):
         return _CONCEPTS.validate_json(stored)
     concepts = _learn(backbone, items, kind.concepts, seed)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from scipy.special import logit
 
 from cof_mlflow._util.errors import CofError, EditError, ImageError
 from cof_mlflow._util.progress import progress
@@ -14,7 +15,7 @@ from cof_mlflow.repairing.pictures import Pictures
 from cof_mlflow.repairing.trainer import Floats, Link, Trainer
 
 Classes = NDArray[np.bool_]
-_BATCH_SIZE = 32
+_BATCH_SIZE, _LEAST_PROBABILITY = 32, 1e-7
 
 
 class _Pair(NamedTuple):
@@ -53,8 +54,14 @@ class SetAsideCheck:
         return self._pictures.collate(self._prepared[:1] * 2)
 
     def measure(self, trainer: Trainer) -> pd.DataFrame:
-        """By cue: its `sway`, and the accuracy `with_cue`, `without_cue` and in the `worst_class` under either."""
-        given, rows = self._predict(trainer), {}
+        """By cue: its `sway`, and the accuracy `with_cue`, `without_cue` and in the `worst_class` under either.
+
+        The old model has usually trained on these images, and is so sure of them that few predictions change. So
+        `score_shift` says how far the cue moves the log odds, as a share of their usual size.
+        """
+        scores, rows = self._scores(trainer), {}
+        odds = logit(scores.astype(float).clip(_LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY))
+        given = scores >= (scores.max(1, keepdims=True) if self._threshold is None else self._threshold)
         for label, pairs in self._pairs.items():
             with_cue, without_cue, truth, of_donor = map(np.array, zip(*pairs, strict=True))
             change = given[with_cue].astype(int) - given[without_cue]
@@ -70,6 +77,7 @@ class SetAsideCheck:
                 "sway": max(to_one_class.max(), pulls.sum() / max(len(pulls), len(pairs) / 4)),
                 **dict(zip(("with_cue", "without_cue"), is_right.mean((1, 2)), strict=True)),
                 "worst_class": by_class.min(),
+                "score_shift": np.abs(odds[with_cue] - odds[without_cue]).mean() / max(1, np.abs(odds).mean()),
             }
         return pd.DataFrame(rows).T
 
@@ -91,7 +99,7 @@ class SetAsideCheck:
         self._prepared.append(self._pictures.prepared(picture))
         return len(self._prepared) - 1
 
-    def _predict(self, trainer: Trainer) -> Classes:
+    def _scores(self, trainer: Trainer) -> Floats:
         by_shape, outputs = defaultdict(list), dict[int, Floats]()
         for number, picture in enumerate(self._prepared):
             by_shape[picture.shape].append(number)
@@ -100,7 +108,4 @@ class SetAsideCheck:
                 inputs = self._pictures.collate([self._prepared[number] for number in part])
                 outputs.update(zip(part, trainer.outputs(inputs), strict=True))
         scores = self._link.of_outputs(np.stack([outputs[number] for number in sorted(outputs)]))
-        if self._threshold is not None:
-            return scores >= self._threshold
-        scores = np.hstack([1 - scores, scores]) if scores.shape[1] == 1 else scores
-        return np.arange(scores.shape[1]) == scores.argmax(1)[:, None]
+        return np.hstack([1 - scores, scores]) if scores.shape[1] == 1 and self._threshold is None else scores

@@ -1,10 +1,9 @@
 """Chooses the trainer for a model. Each imports its framework, so it is imported only when it is needed."""
 
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
-import yaml
+import mlflow
+from mlflow.models import Model
 
 from cof_mlflow._util.errors import format_names
 from cof_mlflow.classifiers.classifier import Classifier
@@ -13,10 +12,19 @@ from cof_mlflow.repairing.trainer import Trainer, cannot_repair
 _TORCH, _KERAS = {"pytorch", "transformers"}, {"keras", "tensorflow"}
 
 
-def check_flavours(flavours: Mapping[str, Any]) -> None:
+def check_trainable(folder: Path) -> None:
+    flavours = Model.load(folder).flavors
+    if "sklearn" in flavours:
+        from sklearn.neural_network import MLPClassifier
+
+        estimator = mlflow.sklearn.load_model(str(folder))
+        if isinstance(estimator, MLPClassifier) and estimator.activation == "relu":
+            return
     if not flavours.keys() & (_TORCH | _KERAS):
         own = [name for name in flavours if name != "python_function"] or ["pyfunc"]
-        raise cannot_repair(f"it is a model of the flavour {format_names(own)}, and not PyTorch, transformers or Keras")
+        raise cannot_repair(
+            f"it is a model of the flavour {format_names(own)}, and no network of PyTorch, transformers or Keras"
+        )
 
 
 def open_trainer(classifier: Classifier, folder: Path) -> Trainer:
@@ -27,6 +35,11 @@ def open_trainer(classifier: Classifier, folder: Path) -> Trainer:
         from cof_mlflow.repairing.keras_trainer import KerasTrainer
 
         return KerasTrainer(model.keras_network, folder)
-    from cof_mlflow.repairing.torch_trainer import TorchTrainer
+    settings = Model.load(folder).flavors[model.flavour]
+    if model.flavour in _TORCH:
+        from cof_mlflow.repairing.torch_trainer import TorchTrainer
 
-    return TorchTrainer(model, folder, yaml.safe_load((folder / "MLmodel").read_bytes())["flavors"][model.flavour])
+        return TorchTrainer(model, folder, settings)
+    from cof_mlflow.repairing.mlp_trainer import MlpTrainer
+
+    return MlpTrainer(folder, settings)

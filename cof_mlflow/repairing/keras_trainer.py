@@ -1,7 +1,7 @@
 """Trains a Keras model, on whichever backend it runs."""
 
 from collections.abc import Iterable, Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +9,7 @@ import keras
 import numpy as np
 from numpy.typing import NDArray
 
-from cof_mlflow.repairing.trainer import Batch, Floats, Head, Link, cannot_repair
+from cof_mlflow.repairing.trainer import PAIR_WEIGHT, Batch, Floats, Head, Link, cannot_repair
 
 _FILES = ("model.keras", "model.h5")
 
@@ -54,9 +54,8 @@ class KerasTrainer:
         self._network.trainable = True
         for layer in self._layers:  # A frozen batch normalisation also keeps its statistics.
             layer.trainable = layer in trained and not isinstance(layer, keras.layers.BatchNormalization)
-        loss = keras.losses.BinaryCrossentropy if link.is_sigmoid else keras.losses.CategoricalCrossentropy
         wrapper, optimiser = keras.Sequential([self._network]), keras.optimizers.AdamW(rates[0], global_clipnorm=1.0)
-        wrapper.compile(optimiser, loss(from_logits=not link.gives_probabilities))
+        wrapper.compile(optimiser, partial(_losses, link=link))
         for batch, rate in zip(batches, rates, strict=False):
             optimiser.learning_rate = rate
             wrapper.train_on_batch(*batch)
@@ -76,6 +75,16 @@ class KerasTrainer:
             except (AttributeError, TypeError, ValueError):  # A subclassed model has no graph.
                 return None
         return None
+
+
+def _losses(targets: Any, outputs: Any, link: Link) -> Any:
+    """For each picture, the cross-entropy and the Kullback-Leibler divergence from its twin, both ways."""
+    ops, from_logits = keras.ops, not link.gives_probabilities
+    entropy = keras.losses.binary_crossentropy if link.is_sigmoid else keras.losses.categorical_crossentropy
+    scores = (ops.sigmoid if link.is_sigmoid else ops.softmax)(outputs) if from_logits else outputs
+    twins = ops.reshape(ops.flip(ops.reshape(scores, (-1, 2, scores.shape[1])), 1), (-1, scores.shape[1]))
+    from_twin = entropy(twins, outputs, from_logits) - entropy(scores, outputs, from_logits)
+    return entropy(targets, outputs, from_logits) + 2 * PAIR_WEIGHT * from_twin
 
 
 def _all_layers(layer: Any) -> Iterator[Any]:

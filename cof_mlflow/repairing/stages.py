@@ -15,7 +15,11 @@ from cof_mlflow.repairing.last_layer import refit
 from cof_mlflow.repairing.pictures import Pictures
 from cof_mlflow.repairing.trainer import Batch, Link, Trainer
 
-MAX_SWAY = 0.03  # On the images that were set aside.
+# On the images that were set aside. The last layer alone must also leave the scores still: it keeps the features with
+# which the old model has learned those images by heart, so their predictions flatter it.
+MAX_SWAY, _MAX_SCORE_SHIFT = 0.05, 0.05
+_NOISE = 0.03  # In accuracy. A deeper stage is kept unless it is worse by more.
+_LAST_LAYER = "the last layer"
 _LEAST_STEPS, _EPOCHS, _WARM_UP = 90, 3, 0.2
 _MAX_FEATURE_BYTES = 1 << 30
 
@@ -48,12 +52,13 @@ def fit(trainer: Trainer, classifier: Classifier, pictures: Pictures) -> Fitted:
         after = check.measure(trainer)
         sway, accuracy = after["sway"].max(), balanced_accuracy(after)
         logger.info(f"After training {name}, the cues sway up to {sway:.0%}, and the accuracy is {accuracy:.0%}.")
-        if best is None or accuracy - sway >= best[0]:
+        if best is None or accuracy - sway >= best[0] - _NOISE:
             best = accuracy - sway, Fitted(name, before, after), trainer.weights()
         # A last layer that could only give up on its features would pass no gradient on to the layers before it.
         trainer.set_weights(best[2] if best[0] > balanced_accuracy(before) - before["sway"].max() else original)
         # A model that has only forgotten its cue, and cannot yet see its subject, is not swayed either.
-        if sway <= MAX_SWAY and accuracy >= balanced_accuracy(before):
+        is_accurate = accuracy >= balanced_accuracy(before) - _NOISE
+        if sway <= MAX_SWAY and is_accurate and (name != _LAST_LAYER or after["score_shift"].max() <= _MAX_SCORE_SHIFT):
             break
     assert best is not None
     trainer.set_weights(best[2])
@@ -75,7 +80,7 @@ def _train_in_stages(
         ]
         examples = Batch(*map(np.concatenate, zip(*parts, strict=True)))
         trainer.set_head(refit(examples, link, has_bias=trainer.head().bias is not None))
-        yield "the last layer"
+        yield _LAST_LAYER
     epochs = max(_EPOCHS, -(-_LEAST_STEPS // pictures.batches_per_epoch))
     for number, stage in enumerate(_DEEPER_STAGES):
         numbers = range(1 + number * epochs, 1 + (number + 1) * epochs)

@@ -14,7 +14,7 @@ from torch.overrides import TorchFunctionMode
 
 from cof_mlflow.classifiers.flavours.pt2_archive import archive_for_cpu
 from cof_mlflow.classifiers.loaded_model import LoadedModel
-from cof_mlflow.repairing.trainer import Batch, Floats, Head, Link, cannot_repair
+from cof_mlflow.repairing.trainer import PAIR_WEIGHT, Batch, Floats, Head, Link, cannot_repair
 
 _LEAST_PROBABILITY = 1e-30  # A larger one would take the gradient from the pictures that are most surely wrong.
 _MAX_GRADIENT_NORM = 1.0
@@ -142,7 +142,9 @@ def _loss(outputs: torch.Tensor, batch: Batch, link: Link) -> torch.Tensor:
         losses = functional.binary_cross_entropy_with_logits(outputs, targets, reduction="none").mean(1)
     else:
         losses = functional.cross_entropy(outputs, targets, reduction="none")
-    return (losses * weights).mean()
+    scores = outputs.sigmoid() / outputs.shape[1] if link.is_sigmoid else outputs.softmax(1)
+    divergences = ((scores[::2] - scores[1::2]) * (outputs[::2] - outputs[1::2])).sum(1)  # Kullback-Leibler, both ways.
+    return (losses * weights).mean() + PAIR_WEIGHT * (divergences * weights[::2]).mean()
 
 
 def _as_array(tensor: Any) -> Floats:

@@ -11,10 +11,13 @@ from scipy.special import expit, softmax
 from cof_mlflow._util.errors import CofError
 
 Floats = NDArray[np.float32]
+# The weight, beside the cross-entropy, of the divergence between the answers to an image's two pictures. They differ
+# only in the cues, so this penalises any sway directly.
+PAIR_WEIGHT = 0.5
 
 
 class Batch(NamedTuple):
-    inputs: NDArray[Any]  # As the model takes them.
+    inputs: NDArray[Any]  # As the model takes them. Each image's two pictures follow each other.
     targets: Floats  # A row for each picture, with 1 for each output that should win.
     weights: Floats  # They make every class count alike.
 

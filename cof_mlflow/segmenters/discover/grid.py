@@ -33,6 +33,13 @@ def coherence(patches: Mask) -> float:
     return float(ndimage.uniform_filter(on_grid(patches).astype(np.float32), (1, 3, 3))[on_grid(patches)].mean())
 
 
+def steadiness(patches: Mask) -> float:
+    """The overlap, as IoU, of the patches with their usual place. It is near 1 for a frame or a banner."""
+    held = patches[patches.any(axis=1)]
+    usual = held.mean(axis=0) > 0.5
+    return float((held & usual).sum() / (held | usual).sum())
+
+
 def border_contact(patches: Mask) -> float:
     """How often the patches lie on the picture's border. It is 1 for patches that lie anywhere alike."""
     grid = on_grid(patches)

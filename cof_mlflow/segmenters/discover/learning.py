@@ -12,8 +12,8 @@ from cof_mlflow.imaging.region import Mask
 from cof_mlflow.segmenters.discover.backbone import LAST, MIDDLE, Features
 from cof_mlflow.segmenters.discover.candidates import EXAMPLES
 from cof_mlflow.segmenters.discover.concept import Concept, encode_detector
-from cof_mlflow.segmenters.discover.grid import widened
-from cof_mlflow.segmenters.discover.marks import MarkFinder
+from cof_mlflow.segmenters.discover.grid import steadiness, widened
+from cof_mlflow.segmenters.discover.marks import Mark, MarkFinder
 from cof_mlflow.segmenters.discover.masks import mark_patches
 from cof_mlflow.segmenters.discover.scenery import Scenery, find_scenery
 from cof_mlflow.segmenters.discover.whitening import Whitened
@@ -22,6 +22,7 @@ from cof_mlflow.segmenters.pretrained import Floats
 _BASE_SCENERY, _MAX_SCENERY = 7, 16  # There is one more concept for each true class, up to the second number.
 _MIN_UNFAMILIAR, _AREA_PER_ADDED = 0.12, 0.12
 _MIN_IMAGES_FOR_MARKS = 8
+_MAX_MOVING_AREA, _STEADY = 0.15, 0.75  # For an artefact.
 
 
 def learn_concepts(
@@ -57,11 +58,10 @@ def learn_concepts(
 
     found: list[tuple[dict[str, Any], list[Floats]]] = []
     for mark in marks:
-        kind = CueKind.SUBJECT if subject[mark.patches].mean() >= 0.5 else CueKind.DETAIL
-        if known and kind == CueKind.SUBJECT and not mark.is_artefact:
+        if known and not mark.is_artefact and _kind_of(mark, subject) == CueKind.SUBJECT:
             continue  # A part of a subject that is known already is nothing new.
-        about = {"kind": CueKind.ARTEFACT} if mark.is_artefact else {"kind": kind, "candidates": EXAMPLES}
-        found.append((about | {"layer": "mark"}, mark.detectors))
+        about = {"kind": _kind_of(mark, subject), "candidates": 1 if mark.is_artefact else EXAMPLES, "layer": "mark"}
+        found.append((about, mark.detectors))
     for one in scenery:
         kind = CueKind.SUBJECT if one.is_subject else CueKind.BACKGROUND
         found.append(({"kind": kind, "layer": "added scenery" if old_scenery else "scenery"}, one.detectors))
@@ -71,6 +71,15 @@ def learn_concepts(
         Concept.model_validate(about | {"number": next(numbers), "detectors": list(map(encode_detector, detectors))})
         for about, detectors in found
     ]
+
+
+def _kind_of(mark: Mark, subject: Mask) -> CueKind:
+    """Race cars or skies can be as alike as copies of a logo. But a large overlay keeps its place, and they do not."""
+    if not mark.is_artefact:
+        return CueKind.SUBJECT if subject[mark.patches].mean() >= 0.5 else CueKind.DETAIL
+    if mark.patches[mark.patches.any(axis=1)].mean() <= _MAX_MOVING_AREA or steadiness(mark.patches) >= _STEADY:
+        return CueKind.ARTEFACT
+    return CueKind.SUBJECT if Scenery(mark.detectors, mark.patches).is_subject else CueKind.BACKGROUND
 
 
 def _added_scenery(features: Features, free: Mask, known: list[Concept], rng: np.random.Generator) -> list[Scenery]:
