@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-quick test-oldest test-oldest-quick lint
+.PHONY: demo test test-quick test-oldest test-oldest-quick lint phrases
 
 demo: .venv/.core
 	@$(BIN)/cof demo
@@ -36,6 +36,9 @@ lint: .venv/.dev
 
 MLproject: cof_mlflow/api/options.py cof_mlflow/cli/parser.py cof_mlflow/cli/mlproject.py | .venv/.core
 	$(BIN)/python -c "from cof_mlflow.cli.mlproject import *; open('$@', 'w').write(project_file())"
+
+phrases: .venv/.dev
+	$(BIN)/python -c "from cof_mlflow.naming.siglip import write_embeddings; write_embeddings()"
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -95,7 +95,12 @@ class Seed:
         run = cof.scan(self.register(network, name, names), held_out.write(Path(f"{name}-held-out"), names))
         if review:  # In place of a person, this accepts the concepts that the scan itself takes for the subject.
             run = cof.review(run, expect=[label for label, kind in cue_kinds(run.test).items() if kind == "subject"])
-        print(f"\nSeed {self.seed}, {name}:", run.findings.iloc[:, :7].to_string(index=False), sep="\n", flush=True)
+        print(
+            f"\nSeed {self.seed}, {name}:",
+            run.findings[["label", "name", "kind", "verdict", "class"]].to_string(index=False),
+            sep="\n",
+            flush=True,
+        )
         folder, start = training.write(Path(f"{name}-train"), names), time.perf_counter()
         try:
             fixed = cof.repair(run, folder)

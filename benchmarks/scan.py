@@ -136,7 +136,8 @@ def measure(data: Path, scenario: Scenario, seed: int, keep: Path, twins: bool) 
         row |= {
             "is_first": first in guilty,
             "named": found["label"].isin(guilty).any(),
-            "findings": list(found["label"]),
+            "is_only": set(found.query("kind != 'subject'")["label"]) <= guilty and first in guilty,
+            "findings": found.set_index("label")["name"].to_dict(),
         }
         if role == "biased" and scenario.with_classes:
             telling = cof.cof_table(cof.scan(None, "photos")).query("gives_class_away and kind != 'subject'")["label"]
@@ -163,7 +164,7 @@ def main() -> None:
     ignoring = rows[(rows["role"] == "twin") & (rows["reliance"] < judging.IGNORED)]
     folders = rows.dropna(subset="data_first")
     for title, group, columns in (
-        ("Models that learned the cue", learned, ["is_first", "named"]),
+        ("Models that learned the cue", learned, ["is_first", "is_only", "named"]),
         ("Twins that ignore it", ignoring, ["named"]),
         ("All twins", rows[rows["role"] == "twin"], ["named"]),
         ("Folders scanned without a model", folders, ["data_first", "data_named"]),

@@ -13,6 +13,7 @@ import numpy as np
 from cof_mlflow import GateResult, Segment, ShortcutTest
 from cof_mlflow.classifiers.classifier import Classifier
 from cof_mlflow.classifiers.loaded_model import LoadedModel
+from cof_mlflow.core.schema import read_table
 from cof_mlflow.datasets import open_dataset
 from cof_mlflow.execution.compute import compute_results
 from cof_mlflow.gating.evidence import check_coverage, check_predictions
@@ -60,6 +61,7 @@ class Judged(NamedTuple):
     results: object
     gate: GateResult
     calls: int
+    questions: object
 
     @property
     def verdicts(self):
@@ -84,7 +86,11 @@ def judged(model, images, masked=("animal", "ground", "mark"), **test):
     calls.clear()
     with tempfile.TemporaryDirectory() as folder:
         run = compute_results(classifier, open_dataset(images), test, Path(folder))
+        questions = read_table(Path(folder, "questions.parquet"))
     found = [*check_coverage(run.tables, test.expect), *check_predictions(run.tables)]
     return Judged(
-        run, GateResult(checks_of([*found, *check_shortcuts(run.verdicts, run.out_of_budget, "RUN")])), sum(calls)
+        run,
+        GateResult(checks_of([*found, *check_shortcuts(run.verdicts, run.out_of_budget, "RUN")])),
+        sum(calls),
+        questions,
     )

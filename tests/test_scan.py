@@ -1,6 +1,8 @@
 """`scan`, `review` and `images`, with a tiny random backbone that tells colours apart, and once with the real one."""
 
+import getpass
 import json
+import shlex
 from pathlib import Path
 
 import mlflow
@@ -12,8 +14,13 @@ from pycocotools import mask as coco_mask
 from scenes import corner_classifier, log_sklearn
 from sklearn.datasets import load_sample_image
 
-from cof_mlflow import CofError, ShortcutTest, attach, cof_table, compare, gate, history, review, scan, show
+from cof_mlflow import CofError, ShortcutTest, attach, cof_table, compare, gate, history, load_run, review, scan, show
+from cof_mlflow.naming.siglip import EMBEDDINGS_FILE, Siglip
+from cof_mlflow.naming.vocabulary import built_in_phrases
+from cof_mlflow.segmenters.discover.learning import _kind_of
+from cof_mlflow.segmenters.discover.marks import Mark, MarkFinder
 from cof_mlflow.segmenters.discover.scenery import Scenery
+from cof_mlflow.tracking.kept_review import kept_review
 
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
@@ -108,11 +115,71 @@ def test_scan_review_and_gate_two_versions(name, test, cof):
     report = Path(mlflow.artifacts.download_artifacts(f"runs:/{tags(name, 1)['cof_run_id']}/report.html")).read_text()
     assert "Examples of logo" in report and "mostly at the top left: 20 of 30 &#39;red&#39;" in report
 
-    second = scan(register(name, 0), "elsewhere", test="next.yaml")
-    assert second.findings.empty and gate(second, no_shortcuts=True).outcome == "passed"
+    kept = mlflow.MlflowClient().get_registered_model(name).tags
+    assert kept["cof_review_run_id"] == tags(name, 1)["cof_run_id"] and kept["cof_reviewed_by"] == getpass.getuser()
+    status, out, _ = cof("scan", "--model", register(name, 0), "--data", "elsewhere")
+    assert status == 0 and f"starts from the review that {kept['cof_reviewed_by']} made" in " ".join(out.split())
+    second = load_run(f"models:/{name}/2")
+    assert second.findings.empty and gate(second, no_shortcuts=True, alias="champion").outcome == "passed"
+    assert second.test.fingerprint == ShortcutTest.from_file("next.yaml").fingerprint
     changes = compare(f"models:/{name}/1", second).table.set_index("label")
     assert changes.loc["logo", ["baseline_verdict", "candidate_verdict"]].tolist() == ["shortcut", "no evidence"]
     assert "look-vignette" in changes.index
+    mlflow.MlflowClient().delete_run(kept["cof_review_run_id"])
+    assert kept_review(name) is None
+
+
+def test_the_summary_fits_a_screen_and_the_page_writes_the_review(name, test, cof, page):
+    Path("test.yaml").write_text(test.to_yaml())
+    arguments = "scan", "--model", register(name, 1), "--data", write_photos("photos"), "--test", "test.yaml"
+    out = cof(*arguments)[1]
+    assert len(out.splitlines()) <= 15 and all(
+        word in out for word in ("sways", "accuracy", "report.html", "cof review")
+    )
+    run = load_run(f"models:/{name}/1")
+    mark, animal = label_at(run, "red/000.png", 3, 3), label_at(run, "red/000.png", 24, 24)
+    page.goto(Path(mlflow.artifacts.download_artifacts(f"runs:/{run.run_id}/report.html")).as_uri())
+    assert page.locator("#review").is_hidden()
+    hostile = 'Tom\'s $(logo) "1"'
+    page.locator(f".judge[data-label={mark}]").get_by_label("Name").fill(hostile)
+    page.locator(f".judge[data-label={animal}]").get_by_label("This is the subject").check()
+    page.get_by_role("button", name="Copy").click()
+    words = shlex.split(page.get_by_label("To record this review").input_value())
+    status, out, err = cof(*words[1:], "--verbose")
+    assert status == 0 and "Not tested" in out and page.problems == [], err
+    reviewed = load_run(f"models:/{name}/1")
+    assert reviewed.test.expect == {"*": [animal]} and reviewed.findings["label"].iloc[0] == hostile
+
+
+def test_a_new_detail_on_the_reviewed_subject_is_found_as_it_is_without_the_review(test, monkeypatch):
+    monkeypatch.setattr(MarkFinder, "add_artefacts", lambda self: None)  # A drawn collar is as exact as a pasted mark.
+    review(scan(None, write_photos("photos", marked=0), test=test), out="next.yaml")
+    for file in sorted(Path(write_photos("newer", marked=0, seed=1), "red").iterdir())[:24]:
+        image = np.array(Image.open(file))
+        image[21:27, 21:27] = STRIPES[:, None]
+        Image.fromarray(image).save(file)
+    for given in (test, "next.yaml"):
+        run = scan(None, "newer", test=given)
+        collar = run.segments[run.segments["label"] == label_at(run, "red/000.png", 24, 24)]
+        assert set(collar["image_id"]) == {f"red/{n:03}.png" for n in range(0, 48, 2)}
+
+
+def test_without_the_weights_for_names_the_scan_says_so(backbone, monkeypatch):
+    monkeypatch.setattr("cof_mlflow.naming.siglip.MODEL", Path("missing").resolve())
+    run = scan(None, write_photos("photos"), segmenter=f"discover:{backbone}")
+    names = cof_table(run).set_index("label")["name"]
+    assert "have no names" in run._repr_html_() and (names["concept-1"], names["look-noise"]) == ("", "grain")
+
+
+@pytest.mark.parametrize(
+    ("side", "moves", "kind"), [(3, True, "artefact"), (9, False, "artefact"), (9, True, "subject")]
+)
+def test_a_large_thing_that_changes_its_place_is_no_artefact(side, moves, kind):
+    patches = np.zeros((16, 16, 16), bool)
+    for index, picture in enumerate(patches):
+        top, left = 1 + moves * np.array(divmod(index, 4)) * 5 // 3
+        picture[top : top + side, left : left + side] = True
+    assert _kind_of(Mark([], patches.reshape(16, -1), is_artefact=True), None) == kind
 
 
 def test_a_reviewed_test_keeps_its_concepts_and_finds_what_is_new(test):
@@ -198,14 +265,19 @@ def test_the_real_backbone_outlines_a_small_mark_on_photos():
         if index < 10:
             ImageDraw.Draw(images[-1]).text((5 + 9 * index, 130), "©ACME", "white", font_size=16)
     try:
-        run = scan(None, images)
+        Siglip()
+        Path("words.txt").write_text("\ufeff# Ours\r\n  the word ACME \r\n", encoding="utf-8")
+        run = scan(None, images, true_classes=[index < 10 for index in range(32)], vocabulary="words.txt")
     except CofError as error:
         if "Cannot load" not in str(error):
             raise
-        pytest.skip(f"DINOv2 does not download here: {error}")
+        pytest.skip(f"DINOv2 or SigLIP does not download here: {error}")
     mark = label_at(run, "000000", 140, 30)
     assert set(run.segments.query("label == @mark")["image_id"]) == {f"{index:06}" for index in range(10)}
-    assert cof_table(run).set_index("label").loc[mark, "kind"] == "artefact"
+    assert cof_table(run).set_index("label").loc[mark, ["kind", "name"]].tolist() == ["artefact", "the word ACME"]
+    phrases = built_in_phrases()
+    assert np.load(EMBEDDINGS_FILE)["phrases"].tolist() == phrases, "Run `make phrases`."
+    assert Siglip().embed_phrase(phrases[-1]) == pytest.approx(Siglip().phrases(phrases[-1:])[0], abs=1e-3)
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from cof_mlflow.verdicts.verdict import CONCERNS, Verdicts
 _COLUMNS = [
     *("label", "kind", "verdict", "class", "direction", "images", "of_images", "images_in_class"),
     *("accuracy_with", "accuracy_without", "class_accuracy_with", "class_accuracy_without"),
-    *("class_images_with", "class_images_without"),
+    *("class_images_with", "class_images_without", "name"),
 ]
 _MAX_CLASSES = 50
 
@@ -76,6 +76,7 @@ def consequences(run: RunTables, verdicts: Verdicts) -> pd.DataFrame:
     holds = run.gather(lambda piece: _holds(piece, list(labels["label"]))) if len(labels) else pd.DataFrame()
     for found in labels.itertuples():
         row = {"label": found.label, "kind": verdicts.kinds.get(found.label), "verdict": found.verdict}
+        row["name"] = verdicts.names.get(found.label, "")
         classes = classes_concerned(verdicts, found.label)
         if is_multilabel(run.images):
             classes = (

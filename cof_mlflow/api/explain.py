@@ -93,7 +93,13 @@ def prepare(data: DataLike, options: ExplainOptions, test: TestLike) -> tuple[Sh
 
 @disk_errors()
 def run_test(
-    model: ModelLike | None, data: DataLike, options: ExplainOptions, test: TestLike, *, add_concepts: bool = False
+    model: ModelLike | None,
+    data: DataLike,
+    options: ExplainOptions,
+    test: TestLike,
+    *,
+    add_concepts: bool = False,
+    notes: dict[str, str] | None = None,
 ) -> Explanation:
     """What `explain` and `scan` share. With `add_concepts`, a test that has concepts is searched for new ones too."""
     _check_model(model, options)
@@ -135,6 +141,7 @@ def run_test(
                 classifier, dataset, test, Path(files.name), pipeline=pipeline, saved=saved, start_workers=workers
             )
             results = replace(results, warnings=[*spec.version_warnings, *name_warnings, *results.warnings])
+            results.notes.update(notes or {})
             timer.seconds |= results.seconds
             with timer("report"):
                 pictures = None if options["no_samples"] else partial(draw_pictures, dataset, pipeline.editor)

@@ -144,6 +144,13 @@ class ExplainOptions(SegmentingOptions, total=False):
     copy_metrics: Annotated[bool, _COPY_METRICS]
 
 
+class ScanOptions(ExplainOptions, total=False):
+    vocabulary: Annotated[
+        str | PathLike[str] | Sequence[str] | None,
+        Option("A file of more phrases to name concepts with, one on each line.", Group.TEST, "FILE"),
+    ]
+
+
 class TableOptions(RunOptions, total=False):
     frequency: Annotated[
         Literal["count", "share", "of_images", "when_present"],

@@ -163,29 +163,50 @@ def _first_cues(stored: StoredRun, labels: list[str]) -> list[str]:
 def _repair_in_rounds(
     stored: StoredRun, source: Path, cues: list[str], training: Dataset, held_out: Dataset, options: RepairOptions
 ) -> _Round:
-    """A fixed cue can uncover another. Each round then starts from the old weights again, with all cues so far."""
+    """A fixed cue can uncover another. The next round then trains on, with all cues so far."""
+    done, good = None, None  # A good round has left only suspicions, so it serves if the next one fails.
     for number in range(1, options["rounds"] + 1):
         logger.info(f"Round {number}: repairing {quoted(cues, 8)}.")
-        done = _train_and_test(stored, source, cues, training, held_out, options)
-        verdicts, (_, before, after) = done.results.verdicts, done.fitted
-        if left := still_swaying(verdicts, cues, stored.test.tolerance):
-            raise _failure(done, f"The model still relies on {quoted(left)} on the held-out images.")
-        if balanced_accuracy(after) < balanced_accuracy(before) - _MAX_ACCURACY_LOSS:
-            raise _failure(done, "The model has become less accurate even where the cue is of no use.")
-        for problem in check_predictions(done.results.tables):
-            raise _failure(done, f"Without the cue, it has learned nothing else. {describe_reason(problem)}")
+        done = _train_and_test(stored, source, cues, training, held_out, options, done and done.fitted)
+        verdicts = done.results.verdicts
         # With --label, the findings that the run had already were left alone on purpose.
         known = {*cues, *stored.verdicts.named(*FINDINGS)}
         uncovered = [label for label in repairable(verdicts, stored.test) if label not in known]
         suspected = [label for label in suspected_marks_and_looks(verdicts, stored.test) if label not in known]
-        if not uncovered and (not suspected or number == options["rounds"]):
-            return done
+        if cause := _why_failed(done):
+            break
+        good, cause = (
+            None if uncovered else done,
+            f"The last round uncovered {quoted(uncovered)}. Allow more with --rounds.",
+        )
+        if not (uncovered or suspected):
+            break
         cues = [*cues, *uncovered, *suspected]
-    raise _failure(done, f"The last round uncovered {quoted(uncovered)}. Allow more with --rounds.")
+    assert done is not None
+    if good is None:
+        changes = describe_changes(done.table, done.images_aside)
+        raise RepairFailed(f"The repair failed, so nothing was registered. {cause}\n\n{changes}")
+    return good
+
+
+def _why_failed(done: _Round) -> str | None:
+    if left := still_swaying(done.results.verdicts, done.cues, done.results.test.tolerance):
+        return f"The model still relies on {quoted(left)} on the held-out images."
+    if balanced_accuracy(done.fitted.after) < balanced_accuracy(done.fitted.before) - _MAX_ACCURACY_LOSS:
+        return "The model has become less accurate even where the cue is of no use."
+    for problem in check_predictions(done.results.tables):
+        return f"Without the cue, it has learned nothing else. {describe_reason(problem)}"
+    return None
 
 
 def _train_and_test(
-    stored: StoredRun, source: Path, cues: list[str], training: Dataset, held_out: Dataset, options: RepairOptions
+    stored: StoredRun,
+    source: Path,
+    cues: list[str],
+    training: Dataset,
+    held_out: Dataset,
+    options: RepairOptions,
+    earlier: Fitted | None,
 ) -> _Round:
     test, examples = stored.test, example_images(held_out)
     spec = ClassifierSpec(
@@ -200,7 +221,7 @@ def _train_and_test(
     balancer = make_balancer(stored, balanced, training, options["segmenter"], to_balance)
     check_pixels_differ(balancer.sources, held_out)
     pictures = Pictures(balancer, classifier, class_ids, test.seed)
-    fitted = fit(trainer, classifier, pictures)
+    fitted = fit(trainer, classifier, pictures, earlier)
 
     # The saved files are what is tested, since they are what will be registered.
     folder = Path(shutil.copytree(source, Path(tempfile.mkdtemp(dir=source.parent), "model")))
@@ -212,11 +233,6 @@ def _train_and_test(
         results, warnings=[*spec.version_warnings, *class_warnings(saved, held_out, test), *results.warnings]
     )
     return _Round(cues, fitted, len(pictures.aside), folder, results, files)
-
-
-def _failure(last: _Round, cause: str) -> RepairFailed:
-    changes = describe_changes(last.table, last.images_aside)
-    return RepairFailed(f"The repair failed, so nothing was registered. {cause}\n\n{changes}")
 
 
 def _log_test(last: _Round, model: ModelRef, held_out: Dataset, stored: StoredRun) -> StoredRun:

@@ -140,10 +140,11 @@ def _log_review(
     folder = Path(files.name)
     copy_files(stored, names, folder)
     data = _StoredData(old.data_name, old.data_location, stored.params["cof_data_digest"])
-    suggested = {one.label: one.suggested_name for one in old.concepts if one.suggested_name and one.label not in names}
+    suggested = {label: name for label, name in old.concept_names.items() if label not in names}
     if stored.has_model:
         results = judge_results(test, data, folder, old.recipe, test.sets.target)
-        results = replace(results, warnings=old.warnings, out_of_budget=old.out_of_budget, suggested_names=suggested)
+        results = replace(results, warnings=old.warnings, out_of_budget=old.out_of_budget)
+        results = replace(results, verdicts=results.verdicts.with_names(suggested))
         _check_nothing_is_hidden(stored.verdicts, results.verdicts, names, expected_labels(expect))
 
     title = f"{stored.info.run_name.removesuffix(' (reviewed)')} (reviewed)"
@@ -154,7 +155,7 @@ def _log_review(
             log_results(run, about, results, stored.model_id, None if old.private else samples_from_thumbnails)
         else:
             table = association_table(stored.images, read_table(folder / "segments.parquet"), test)
-            log_survey(run, about, Survey(test, data, folder, stored.images, table, suggested), private=old.private)
+            log_survey(run, about, Survey(test, data, folder, stored.images, table, suggested, {}), private=old.private)
     return StoredRun(run.run_id, files, None if stored.lost_functions else test)
 
 

@@ -8,10 +8,11 @@ from cof_mlflow._util.devices import using_device
 from cof_mlflow._util.errors import CofError
 from cof_mlflow._util.files import disk_errors
 from cof_mlflow._util.log import logger
+from cof_mlflow._util.settings import as_list
 from cof_mlflow.api.declaring import takes_options
 from cof_mlflow.api.explain import ModelLike, TestLike, prepare, run_test
 from cof_mlflow.api.explanation import Explanation
-from cof_mlflow.api.options import ExplainOptions
+from cof_mlflow.api.options import ExplainOptions, ScanOptions
 from cof_mlflow.config.overrides import resolve_test
 from cof_mlflow.config.shortcut_test import ShortcutTest, discover_of
 from cof_mlflow.datasets import DataLike
@@ -21,17 +22,19 @@ from cof_mlflow.pipeline.build import build_pipeline
 from cof_mlflow.pipeline.fitting import fit_concepts
 from cof_mlflow.report.concepts import save_examples
 from cof_mlflow.tracking.concepts import SCAN
+from cof_mlflow.tracking.kept_review import KeptReview, kept_review
 from cof_mlflow.tracking.log_results import log_start, log_survey, run_title
-from cof_mlflow.tracking.models import no_model
+from cof_mlflow.tracking.models import no_model, resolve_model
 from cof_mlflow.tracking.runs import tracked_run
 from cof_mlflow.tracking.stored_run import StoredRun
 
 
 @takes_options
-def scan(model: ModelLike | None, data: DataLike, **options: Unpack[ExplainOptions]) -> Explanation:
+def scan(model: ModelLike | None, data: DataLike, **options: Unpack[ScanOptions]) -> Explanation:
     """Learn what recurs in the images, test the model on that and on the looks of the whole picture, and log a run.
 
     A `test` adds to the built-in one. If `review` wrote it, its concepts are kept, and new data is searched for more.
+    Without one, the scan starts from the registered model's last review.
 
     Args:
         model: As for `explain`. With neither it nor an `endpoint`, the scan says which cues give the class away.
@@ -42,12 +45,23 @@ def scan(model: ModelLike | None, data: DataLike, **options: Unpack[ExplainOptio
         >>> run.finding
         "'look-warmth' gives the class 'horse' away: its images are warmer than the others (AUC 1.00, ..."
     """
-    test = _scan_test(options["test"])
+    review = None if options["test"] is not None or as_list(options["segmenter"]) else _review_of(model)
+    test = review.test if review else _scan_test(options["test"])
+    if review:
+        logger.info(review.description)
+    test = resolve_test(test, vocabulary=options["vocabulary"])
     flagged = discover_of(resolve_test(test, segmenters=options["segmenter"]))
     add_concepts = not (flagged and flagged.run)  # `discover:RUN` asks for just that run's concepts.
     if model is None and options["endpoint"] is None:
         return _scan_data(data, options, test, add_concepts)
-    return run_test(model, data, options, test, add_concepts=add_concepts)
+    return run_test(
+        model, data, options, test, add_concepts=add_concepts, notes={"Review": review.description} if review else {}
+    )
+
+
+def _review_of(model: ModelLike | None) -> KeptReview | None:
+    reference = None if model is None or callable(model) else resolve_model(str(model))
+    return kept_review(reference.name) if reference and reference.version else None
 
 
 def _scan_test(given: TestLike) -> ShortcutTest:

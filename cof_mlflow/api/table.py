@@ -16,6 +16,7 @@ from cof_mlflow.api.explanation import Explanation, open_run
 from cof_mlflow.api.options import TableOptions
 from cof_mlflow.config.shortcut_test import searches_further
 from cof_mlflow.imaging.region import POSITIONS
+from cof_mlflow.report.survey import with_cue_names
 from cof_mlflow.tracking.stored_run import StoredRun
 from cof_mlflow.verdicts.verdict import Verdict, with_verdicts
 
@@ -83,6 +84,7 @@ def _class_cues(stored: StoredRun, options: TableOptions, classes: list[str], la
         raise CofError("This scan had no model, so its table takes only --class, --label, --min-images and --top.")
     check_positive(top=options["top"])
     table = association_table(stored.images, stored.segments, stored.test)
+    table = with_cue_names(table, stored.summary.concept_names)
     for column, wanted in (("class", classes), ("label", labels)):
         table = table[table[column].isin(wanted)] if wanted else table
     return table[table["images"] >= options["min_images"]].iloc[: options["top"]].reset_index(drop=True)

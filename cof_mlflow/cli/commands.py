@@ -28,6 +28,7 @@ from cof_mlflow.report.formats import (
 )
 from cof_mlflow.report.gate_result import gate_as_json, gate_as_markdown, gate_as_text
 from cof_mlflow.report.scope import Scope
+from cof_mlflow.report.summary import Point
 from cof_mlflow.report.summary_text import (
     describe_data,
     key_as_markdown,
@@ -41,15 +42,17 @@ from cof_mlflow.tracking.links import REPORT, page_of, ui_command, where_to_see
 
 
 def explain(out: TextIO, model: list[str] | None = None, json: bool = False, **options: Any) -> None:
-    _run_models(out, "explain", model, json, options)
+    _run_models(out, "explain", model, options, json=json, verbose=True)
 
 
-def scan(out: TextIO, model: list[str] | None = None, json: bool = False, **options: Any) -> None:
-    _run_models(out, "scan", model, json, options)
+def scan(
+    out: TextIO, model: list[str] | None = None, json: bool = False, verbose: bool = False, **options: Any
+) -> None:
+    _run_models(out, "scan", model, options, json=json, verbose=verbose)
 
 
-def review(out: TextIO, /, json: bool = False, **options: Any) -> None:
-    _print_run(out, api.review(**options), json)
+def review(out: TextIO, /, json: bool = False, verbose: bool = False, **options: Any) -> None:
+    _print_run(out, api.review(**options), json=json, verbose=verbose)
 
 
 def images(out: TextIO, format: str = "text", **options: Any) -> None:
@@ -76,28 +79,34 @@ def cache(out: TextIO, clear: bool = False) -> None:
         print(f"  {section}: {entries:,}", file=out)
 
 
-def _print_run(out: TextIO, explanation: Explanation, json: bool) -> None:
+def _print_run(out: TextIO, explanation: Explanation, *, json: bool, verbose: bool) -> None:
+    run = open_run(explanation)
     if json:
         print(dumps({key: getattr(explanation, key) for key in ("run_id", "model_uri", "metrics")}), file=out)
-    else:
+    elif verbose or not run.summary.brief:
         _print_explanation(out, explanation)
-        print(
-            f"The report of run {explanation.run_id}: {where_to_see(open_run(explanation).page + REPORT)}",
-            file=out,
-        )
+        print(f"The report of run {run.run_id}: {where_to_see(run.page + REPORT)}", file=out)
+    else:
+        *points, next_step = run.summary.brief
+        lines = ["The report has the pictures. It and --verbose have the evidence, and what was not tested:"]
+        report = Point(heading="Report", lines=lines, command=where_to_see(run.page + REPORT))
+        print(printable(f"{run.info.run_name}: {describe_data(run.summary, run.metrics)}"), file=out)
+        print(summary_as_text(run.summary, [*points, report, next_step]), file=out)
     out.flush()
 
 
-def _run_models(out: TextIO, command: str, model: list[str] | None, json: bool, options: dict[str, Any]) -> None:
+def _run_models(
+    out: TextIO, command: str, model: list[str] | None, options: dict[str, Any], *, json: bool, verbose: bool
+) -> None:
     from cof_mlflow.cli.several_models import run_each
 
     if not model or len(model) == 1:
-        _print_run(out, getattr(api, command)(model[0] if model else None, **options), json)
+        _print_run(out, getattr(api, command)(model[0] if model else None, **options), json=json, verbose=verbose)
         return
     explanations = []
     for explanation in run_each(command, model, options):
         explanations.append(explanation)
-        _print_run(out, explanation, json)
+        _print_run(out, explanation, json=json, verbose=verbose)
     # With --json, standard output holds one line for each model and nothing else.
     print(file=(comparison_out := sys.stderr if json else out))
     compare(comparison_out, explanations[0], explanations[1:], experiment=options.get("experiment"))
@@ -200,7 +209,9 @@ def demo(out: TextIO) -> None:
 def _print_explanation(out: TextIO, explanation: Explanation) -> None:
     run, metrics = open_run(explanation), explanation.metrics
     print(printable(f"{run.info.run_name}: {describe_data(run.summary, metrics)}"), end="\n\n", file=out)
-    print(summary_as_text(run.summary), table_as_text(run.summary), sep="\n\n", end="\n\n", file=out)
+    print(
+        summary_as_text(run.summary, run.summary.points), table_as_text(run.summary), sep="\n\n", end="\n\n", file=out
+    )
     if "cof_coverage" in metrics:
         shares = percent(metrics["cof_counterfactual_rate"]), percent(metrics["cof_coverage"])
         print("Editing one region flips {} of the images, and one or more {}:".format(*shares), end=" ", file=out)

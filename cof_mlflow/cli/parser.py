@@ -43,6 +43,7 @@ _DATA = Option(
 )
 _FORMAT = Option("How to print it (default text).", Group.OUTPUT, choices=("text", "markdown", "csv", "json"))
 
+_VERBOSE = switch("Also print the evidence, what was not tested, and the table of all cues.", Group.OUTPUT)
 _JSON_RUNS = switch("Print run_id, model_uri and metrics as a line of JSON for each model.", Group.OUTPUT)
 
 COMMANDS = {
@@ -50,7 +51,7 @@ COMMANDS = {
         "Find the shortcuts that nobody has named, in a model or in the data alone.",
         "cof scan --model models:/animals/3 --data photos",
         flags=_flags(
-            api.ExplainOptions,
+            api.ScanOptions,
             model=replace(_MODEL, help=f"{_MODEL.help} Leave it out to scan the data alone.", required=False),
             data=_DATA,
             segmenter=replace(
@@ -59,14 +60,19 @@ COMMANDS = {
                 "takes those of an earlier scan. Any segmenter of `cof explain` works too.",
             ),
             json=_JSON_RUNS,
+            verbose=_VERBOSE,
         ),
         entry_point="scan",
     ),
     "review": Command(
         "Say which of a run's cues are legitimate, and name them. It needs no model and no images.",
-        "cof review models:/animals/3 --expect concept-9 --rename concept-1=watermark --out scan.yaml",
+        "cof review models:/animals/3 --expect concept-9 --rename concept-1=watermark",
         {"run": _RUN},
-        _flags(api.ReviewOptions, json=switch("Print run_id, model_uri and metrics as JSON.", Group.OUTPUT)),
+        _flags(
+            api.ReviewOptions,
+            json=switch("Print run_id, model_uri and metrics as JSON.", Group.OUTPUT),
+            verbose=_VERBOSE,
+        ),
         entry_point="review",
     ),
     "images": Command(

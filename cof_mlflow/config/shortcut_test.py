@@ -20,6 +20,7 @@ from cof_mlflow.datasets.settings import Columns, WindowSetting
 from cof_mlflow.edits import AnyEdit, EditKind
 from cof_mlflow.edits.blur import Blur
 from cof_mlflow.looks import LOOKS
+from cof_mlflow.naming.vocabulary import Vocabulary
 from cof_mlflow.segmenters import AnySegmenter, SegmenterKind
 from cof_mlflow.segmenters.discover import Discover
 from cof_mlflow.segmenters.discover.concept import Concept
@@ -54,6 +55,7 @@ class ShortcutTest(Settings):
     edits: OneOrMore[AnyEdit] = [Blur(name="blur")]
     edits_by_label: dict[str, OneOrMore[AnyEdit]] = {}
     looks: list[str] = []  # Properties of the whole picture to test, by name, or `all`.
+    vocabulary: Vocabulary = []  # More phrases to name concepts with, or a file of them.
     # The labels that the model may rely on, by class. A plain list applies to every class.
     expect: dict[str, OneOrMore[str]] = {}
     # `single` always runs, because the other searches start from its results.

@@ -77,6 +77,9 @@ RESULTS = _schema(
     follow_up=pa.bool_(),  # Whether a control was drawn because of earlier results.
     look_value=pa.float64(),  # For a look, the value that the picture was moved to.
     kept=pa.list_(pa.string()),  # For the context, the cues that it lies around.
+    # The findings that were taken out of the picture, and the value that each look among them was set to.
+    neutralised=pa.list_(pa.string()),
+    neutral_values=pa.list_(pa.float64()),
     # For a multi-label model: the classes before and after the edit, and then the score of each of `class_names`.
     original_classes=pa.list_(pa.string()),
     edited_classes=pa.list_(pa.string()),
@@ -130,6 +133,7 @@ QUESTIONS = _schema(
     cue_images=pa.int64(),  # The images with the cue in all classes.
     edited=pa.int64(),  # If its change is one of the test's edits: the images in which those were made,
     flipped=pa.int64(),  # and the images that any of them flipped.
+    neutralised=pa.list_(pa.string()),  # The findings that were taken out of its pictures, each by its `cue`.
 )
 
 TRIALS = _schema(
@@ -145,7 +149,7 @@ TRIALS = _schema(
 # docs/verdicts.md describes the columns. `class` is null in the row of a whole cue.
 VERDICTS = _schema(
     **dict.fromkeys(["label", "class", "verdict", "experiment", "evidence", "evidence_class"], pa.string()),
-    **dict.fromkeys(["evidence_edit", "not_tested_because"], pa.string()),
+    **dict.fromkeys(["evidence_edit", "not_tested_because", "folded_into"], pa.string()),
     **dict.fromkeys(["expected", "by_scores", "turns_class_off", "too_rare"], pa.bool_()),
     **dict.fromkeys(["images", "recipients", "trials", "copies", "more_images"], pa.int64()),
     **dict.fromkeys(["effect", "control", "gain_low", "gain_high", "p_value", "unseen"], pa.float64()),

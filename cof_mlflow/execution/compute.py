@@ -18,8 +18,8 @@ from cof_mlflow.classifiers.classifier import Classifier
 from cof_mlflow.config.shortcut_test import ShortcutTest, cue_kinds, searches_further
 from cof_mlflow.core.schema import read_table, write_table
 from cof_mlflow.datasets.dataset import Dataset, DataSource
+from cof_mlflow.execution.concept_names import name_concepts
 from cof_mlflow.execution.explainer import Explainer
-from cof_mlflow.execution.naming import suggest_names
 from cof_mlflow.execution.preflight import target_class, true_class_ids
 from cof_mlflow.execution.resume import SavedWork
 from cof_mlflow.execution.runner import explain_dataset
@@ -44,7 +44,7 @@ class RunResults:
     metrics: dict[str, float]
     recipe: str  # How the model was fed, and how its answers were read.
     warnings: list[str] = field(default_factory=list)
-    suggested_names: dict[str, str] = field(default_factory=dict)  # For concepts, by label.
+    notes: dict[str, str] = field(default_factory=dict)  # Sentences for the summary, by their heading.
     seconds: dict[str, float] = field(default_factory=dict)  # The time spent in each stage.
     out_of_budget: bool = False  # Whether the controls stopped with experiments undecided, for want of model calls.
 
@@ -79,12 +79,14 @@ def compute_results(
     warnings = run_warnings(results.tables, test, classifier.class_count)
     for warning in warnings:
         logger.warning(warning)
+    names, notes = name_concepts(results.verdicts.named(*CONCERNS), test, dataset, results.tables.images, folder)
     return replace(
         results,
+        verdicts=results.verdicts.with_names(names),
         warnings=warnings,
         seconds=work.seconds,
         out_of_budget=work.out_of_budget,
-        suggested_names=suggest_names(results.verdicts.named(*CONCERNS), test, dataset, folder / "segments.parquet"),
+        notes=notes,
     )
 
 

@@ -17,15 +17,17 @@ from cof_mlflow.core import schema
 from cof_mlflow.execution.cue_facts import CueFacts
 from cof_mlflow.experiments import EXPERIMENTS, with_properties
 from cof_mlflow.experiments.answers import Answers
+from cof_mlflow.experiments.apart import cues_to_test_apart, removable_findings
 from cof_mlflow.experiments.experiment import Cue, Question, Trial
 from cof_mlflow.experiments.together import add_context
 from cof_mlflow.experiments.workbench import Job
 from cof_mlflow.verdicts.budget import Stage, default_budget, spare_trials, wanted_trials
+from cof_mlflow.verdicts.folding import uncovers
 from cof_mlflow.verdicts.rule import Answer, answer_questions, trials_to_clear
 
 _FIRST_ROUND_SHARE = 0.6  # Of the budget. The rest is for following up what it shows.
 _TURNS = (1, 3, 7)  # The trials that every question gets before any gets more.
-_LAST_STAGE_SHARE = 0.1  # Of the budget, which the earlier stages leave over.
+_APART_SHARE, _LAST_STAGE_SHARE = 0.3, 0.1  # Of the budget, which the earlier stages leave over for these.
 
 
 class _Draw:
@@ -51,7 +53,7 @@ class Planner:
         self._made: set[Job] = set()
         self._turned: dict[str, dict[int, None]] = defaultdict(dict)  # The donors that beat their control, by cue.
         self._ask(facts.cues, Stage.FIRST, Stage.SECOND)
-        self._is_last_stage = False
+        self._stage = Stage.FIRST
         self._frozen: set[str] = set()
         to_screen = 2 * trials_to_clear(test.tolerance) * len(facts.cues)
         self.budget = test.control_calls or default_budget(facts.edit_calls, to_screen)
@@ -74,12 +76,15 @@ class Planner:
     def next_round(self) -> list[Job]:
         """Draws more trials, and returns the jobs that they need, sorted by image."""
         answers = self._answers()
-        jobs = self._afford(wanted_trials(answers, self._test.tolerance), evenly=not self.spent)
-        if not self.waiting and not self._is_last_stage:
-            self._begin_last_stage(answers)
+        # A finding settles its cue's other questions, but not whether it is one apart from a stronger finding.
+        due = answers[(answers["stage"] == Stage.APART) == (self._stage == Stage.APART)]
+        is_start = not self.spent or (self._stage == Stage.APART and not due["trials"].any())
+        jobs = self._afford(wanted_trials(due, self._test.tolerance), self._share(answers), evenly=is_start)
+        if not self.waiting and self._stage != Stage.LAST:
+            (self._begin_apart_stage if self._stage == Stage.FIRST else self._begin_last_stage)(answers)
             return self.next_round()
         if not self.waiting and not self.ran_out:
-            jobs = self._afford(spare_trials(answers, self._test.tolerance), evenly=True)
+            jobs = self._afford(spare_trials(due, self._test.tolerance), 1, evenly=True)
         return sorted(jobs, key=lambda job: self._pool.number(job.image_id))
 
     def record(self, answers: Answers) -> None:
@@ -108,8 +113,20 @@ class Planner:
         has_more &= ~answers["label"].isin(self._frozen)
         return answers.assign(has_more=has_more, expected=expected_mask(answers, self._test.expect))
 
+    def _share(self, answers: pd.DataFrame) -> float:
+        """How much of the budget may be spent by the end of this round."""
+        if self._stage == Stage.LAST:
+            return 1
+        saves_more = self._stage == Stage.FIRST and bool(removable_findings(answers, self._facts.cues, self._test))
+        return 1 - _LAST_STAGE_SHARE - saves_more * _APART_SHARE if self.spent else _FIRST_ROUND_SHARE
+
+    def _begin_apart_stage(self, answers: pd.DataFrame) -> None:
+        self._stage = Stage.APART
+        self._ask(cues_to_test_apart(answers, self._facts.cues, self._pool, self._test), Stage.APART)
+
     def _begin_last_stage(self, answers: pd.DataFrame) -> None:
-        self._is_last_stage = True
+        self._stage = Stage.LAST
+        answers = answers[(answers["stage"] != Stage.APART) | uncovers(answers)]
         kept = {*answers.loc[answers["answer"] <= Answer.SUSPECTED, "label"], *expected_labels(self._test.expect)}
         others = [
             replace(cue, stood_out=list(dict.fromkeys([*cue.stood_out, *self._turned[cue.label]])))
@@ -128,12 +145,11 @@ class Planner:
             answers.loc[is_certain, "label"]
         )
 
-    def _afford(self, wanted: pd.Series, *, evenly: bool) -> list[Job]:
-        """Takes the wanted trials while the budget lasts, and then any whose pictures exist anyway.
+    def _afford(self, wanted: pd.Series, share: float, *, evenly: bool) -> list[Job]:
+        """Takes the wanted trials while this `share` of the budget lasts, and then any whose pictures exist anyway.
 
         With `evenly` the questions take turns, so that a short budget is spread over them.
         """
-        share = 1 if self._is_last_stage else 1 - _LAST_STAGE_SHARE if self.spent else _FIRST_ROUND_SHARE
         limit, is_follow_up, jobs = share * self.budget, self.spent > 0, []
         for totals in [wanted.clip(upper=most) for most in _TURNS if evenly] + [wanted]:
             for number, total in totals.items():
@@ -170,6 +186,7 @@ def question_row(question: Question, facts: CueFacts) -> dict[str, Any]:
         "cue_images": len(facts.pool.holders(label, None)),
         "edited": edited,
         "flipped": flipped,
+        "neutralised": question.cue.neutraliser and list(question.cue.neutraliser.labels),
     }
 
 

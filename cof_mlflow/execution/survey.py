@@ -16,8 +16,8 @@ from cof_mlflow.config.shortcut_test import ShortcutTest
 from cof_mlflow.core import schema
 from cof_mlflow.core.schema import read_table, table_writer
 from cof_mlflow.datasets.dataset import Dataset, DataSource
+from cof_mlflow.execution.concept_names import name_concepts
 from cof_mlflow.execution.explainer import picture_columns
-from cof_mlflow.execution.naming import suggest_names
 from cof_mlflow.pipeline.segmentation import Segmentation
 
 
@@ -31,6 +31,7 @@ class Survey:
     images: pd.DataFrame
     associations: pd.DataFrame
     suggested_names: dict[str, str]
+    notes: dict[str, str]  # Sentences for the summary, by their heading.
 
     @property
     def metrics(self) -> dict[str, float]:
@@ -67,5 +68,5 @@ def survey_dataset(dataset: Dataset, test: ShortcutTest, segmentation: Segmentat
             advance()
     images = read_table(folder / "images.parquet")
     table = association_table(images, read_table(folder / "segments.parquet"), test)
-    names = suggest_names(table.loc[table["gives_class_away"], "label"], test, dataset, folder / "segments.parquet")
-    return Survey(test, dataset, folder, images, table, names)
+    names, notes = name_concepts(table.loc[table["gives_class_away"], "label"], test, dataset, images, folder)
+    return Survey(test, dataset, folder, images, table, names, notes)

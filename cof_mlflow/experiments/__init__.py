@@ -2,6 +2,7 @@
 
 import pandas as pd
 
+from cof_mlflow.experiments.apart import LookApart, LookApartInScores, TransplantApart, TransplantApartInScores
 from cof_mlflow.experiments.experiment import Experiment
 from cof_mlflow.experiments.fading import Fading
 from cof_mlflow.experiments.look import Look
@@ -15,6 +16,7 @@ from cof_mlflow.experiments.transplant import Transplant
 
 _ALL = (
     *(Transplant(), TransplantInScores(), Look(), LookInScores(), Removal(), Replacement(), Swap(), Fading()),
+    *(TransplantApart(), TransplantApartInScores(), LookApart(), LookApartInScores()),
     *(TogetherPasted(), TogetherReplaced(), TogetherFaded(), Retry()),
 )
 EXPERIMENTS: dict[str, Experiment] = {experiment.name: experiment for experiment in _ALL}

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, NamedTuple
 from cof_mlflow.core.schema import Role
 from cof_mlflow.experiments.answers import Answers, RowKey
 from cof_mlflow.experiments.image_pool import ImagePool
+from cof_mlflow.experiments.neutralising import Neutraliser
 from cof_mlflow.experiments.workbench import Job
 from cof_mlflow.verdicts.budget import Stage
 from cof_mlflow.verdicts.rule import ENOUGH_COPIES
@@ -31,6 +32,7 @@ class Cue:
     stood_out: Sequence[int] = ()  # The copies that changed a prediction in some edit or trial.
     kept: tuple[str, ...] = ()  # For the context, the cues that it lies around,
     kept_by_class: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # where a class does not keep fewer.
+    neutraliser: Neutraliser | None = None  # Takes the stronger findings out of its trials' pictures.
 
 
 @dataclass(frozen=True)

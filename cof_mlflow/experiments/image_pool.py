@@ -142,6 +142,10 @@ class ImagePool:
             self._matchers[label] = LookMatcher(self._looks[label], self.members)
         return self._matchers[label]
 
+    def median(self, label: str) -> float | None:
+        """Of a look. A region has none."""
+        return float(np.median(self._looks[label])) if label in self._looks else None
+
     def segments(self, label: str, image: int) -> int:
         return self._labels_of[image].count(label)
 

@@ -42,6 +42,9 @@ class MaskedImage:
             return self
         return MaskedImage(self.image, self._encoded | {CONTEXT: {0: rle.encode(outside)}})
 
+    def with_image(self, image: RGBImage) -> "MaskedImage":
+        return MaskedImage(image, self._encoded)
+
     def shrunk(self, input_side: int) -> "MaskedImage":
         """This image, made smaller if it has far more detail than the model can see.
 

@@ -84,9 +84,11 @@ class Transplant(Experiment):
     def trial(
         self, question: Question, donor: int, recipient: int, classmate: int, side: str, pool: ImagePool
     ) -> Trial:
-        sources, cue = (pool.image_id(donor), pool.image_id(classmate)), question.cue
-        job = self.job_type(pool.image_id(recipient), cue.label, sources, cue.kept, calls=2, edit=question.edit)
+        job = self.job(question, pool.image_id(recipient), (pool.image_id(donor), pool.image_id(classmate)))
         return Trial(donor, recipient, *pasted_rows(job), (job,), side)
+
+    def job(self, question: Question, recipient: str, sources: tuple[str, str]) -> Paste:
+        return self.job_type(recipient, question.cue.label, sources, question.cue.kept, calls=2, edit=question.edit)
 
     def outcome(self, trial: Trial, answers: Answers) -> tuple[float, float] | None:
         change, control = answers.rows(trial.change), answers.rows(trial.control)

@@ -112,7 +112,7 @@ def _has_no_evidence(run: Run, label: str, finding: Finding) -> bool:
         return (run.questions["label"] == CONTEXT).any() and CONTEXT not in set(verdicts.labels["label"])
     # The copies that raised a suspicion are among a rare cue's, so these too can lift it.
     lifted = list(verdicts.rare["label"]) if finding.verdict == Verdict.SUSPECTED else []
-    return label in (*verdicts.named(Verdict.NO_EVIDENCE), *lifted)
+    return label in (*verdicts.named(Verdict.NO_EVIDENCE), *lifted) and label not in verdicts.folded
 
 
 def _is_sound(run: Run) -> bool:

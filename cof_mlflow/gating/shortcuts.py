@@ -27,9 +27,9 @@ def check_shortcuts(verdicts: Verdicts, out_of_budget: bool, run_id: str) -> lis
 def _obstacles(verdicts: Verdicts, out_of_budget: bool, run_id: str) -> Iterator[Reason]:
     for verdict, code in ((Verdict.SHORTCUT, Code.SHORTCUT), (Verdict.RELIED_ON, Code.RELIED_ON)):
         if labels := verdicts.named(verdict):
-            yield Reason(code, labels=labels, run_id=run_id)
+            yield Reason(code, labels=labels, names=verdicts.names, run_id=run_id)
     if len(suspected := verdicts.labels[verdicts.labels["verdict"] == Verdict.SUSPECTED]):
-        yield Reason(Code.SUSPECTED, rows=suspected, out_of_budget=out_of_budget)
+        yield Reason(Code.SUSPECTED, rows=suspected, names=verdicts.names, out_of_budget=out_of_budget)
     untested = verdicts.untested
     untested = untested[
         (untested["not_tested_because"] != Gap.COVERS_PICTURE) | (untested["images"] >= _FEW_WHOLE_PICTURE_MASKS)

@@ -1,6 +1,6 @@
 """Looks: properties of the whole picture, as a camera or a source leaves them. Each module here holds one."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from cof_mlflow.imaging.region import RGBImage
 from cof_mlflow.looks.brightness import BRIGHTNESS
@@ -16,6 +16,11 @@ from cof_mlflow.looks.warmth import WARMTH
 LOOKS: dict[str, Look] = {
     look.label: look for look in (WARMTH, BRIGHTNESS, CONTRAST, SATURATION, SHARPNESS, NOISE, COMPRESSION, VIGNETTE)
 }
+
+
+def cue_names(labels: Iterable[str], of_concepts: Mapping[str, str]) -> dict[str, str]:
+    """The names of these concepts, and those of the looks among the `labels`."""
+    return {label: LOOKS[label].in_words for label in labels if label in LOOKS} | dict(of_concepts)
 
 
 def measure_looks(image: RGBImage, labels: Iterable[str]) -> dict[str, float]:

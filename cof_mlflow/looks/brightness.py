@@ -19,4 +19,4 @@ def _change(image: RGBImage, strength: float) -> RGBImage:
     return with_levels(image, np.arange(256) * np.exp(strength) + max(0, strength) * np.linspace(_LIFT, 0, 256))
 
 
-BRIGHTNESS = Look("brightness", "darker", "brighter", _measure, _change, (-1.2, 1.2))
+BRIGHTNESS = Look("brightness", "the exposure", "darker", "brighter", _measure, _change, (-1.2, 1.2))

@@ -36,4 +36,6 @@ def _change(image: RGBImage, strength: float) -> RGBImage:
     return cv2.cvtColor(cv2.imdecode(encoded, cv2.IMREAD_COLOR), cv2.COLOR_BGR2RGB)
 
 
-COMPRESSION = Look("compression", "less compressed", "more compressed", _measure, _change, (0, 4), _excerpt, one_way=1)
+COMPRESSION = Look(
+    "compression", "JPEG blocks", "less compressed", "more compressed", _measure, _change, (0, 4), _excerpt, one_way=1
+)

@@ -18,4 +18,4 @@ def _change(image: RGBImage, strength: float) -> RGBImage:
     return with_levels(image, mean + (np.arange(256) - mean) * np.exp(strength))
 
 
-CONTRAST = Look("contrast", "flatter", "higher in contrast", _measure, _change, (-1.2, 1.0))
+CONTRAST = Look("contrast", "haze or contrast", "flatter", "higher in contrast", _measure, _change, (-1.2, 1.0))

@@ -38,6 +38,7 @@ class Look:
 
     Attributes:
         name: The label without its prefix.
+        in_words: What reports call it.
         low, high: What a picture with a low and a high value is like, as in "these pictures are …".
         measure: The statistic of an excerpt.
         change: Changes a picture of any size. The statistic rises with the strength, and 0 changes nothing.
@@ -49,6 +50,7 @@ class Look:
     """
 
     name: str
+    in_words: str
     low: str
     high: str
     measure: Callable[[RGBImage], float]

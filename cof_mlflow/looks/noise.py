@@ -64,4 +64,4 @@ def _imitate(source: RGBImage, seed: int) -> Change:
     )
 
 
-NOISE = Look("noise", "cleaner", "grainier", _measure, _change, (0, 50), imitate=_imitate, one_way=1)
+NOISE = Look("noise", "grain", "cleaner", "grainier", _measure, _change, (0, 50), imitate=_imitate, one_way=1)

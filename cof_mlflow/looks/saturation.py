@@ -19,4 +19,6 @@ def _change(image: RGBImage, strength: float) -> RGBImage:
     return cv2.addWeighted(image, 1 + strength, _without_colour(image), -strength, 0)
 
 
-SATURATION = Look("saturation", "greyer", "more colourful", _measure, _change, (-1, 2.5), one_way=-1)
+SATURATION = Look(
+    "saturation", "the strength of the colours", "greyer", "more colourful", _measure, _change, (-1, 2.5), one_way=-1
+)

@@ -21,4 +21,4 @@ def _change(image: RGBImage, strength: float) -> RGBImage:
     return cv2.addWeighted(image, 1 + strength, cv2.GaussianBlur(image, (0, 0), detail_scale(image)), -strength, 0)
 
 
-SHARPNESS = Look("sharpness", "softer", "sharper", _measure, _change, (-4, 3), one_way=-1)
+SHARPNESS = Look("sharpness", "blur or sharpness", "softer", "sharper", _measure, _change, (-4, 3), one_way=-1)

@@ -27,4 +27,6 @@ def _change(image: RGBImage, strength: float) -> RGBImage:
     return cv2.multiply(image, cv2.merge([gain] * 3), dtype=cv2.CV_8U)
 
 
-VIGNETTE = Look("vignette", "brighter in the corners", "darker in the corners", _measure, _change, (-0.8, 1.5))
+VIGNETTE = Look(
+    "vignette", "dark corners", "brighter in the corners", "darker in the corners", _measure, _change, (-0.8, 1.5)
+)

@@ -16,4 +16,4 @@ def _change(image: RGBImage, strength: float) -> RGBImage:
     return with_levels(image, np.arange(256.0)[:, None] * np.exp([strength, 0, -strength]))
 
 
-WARMTH = Look("warmth", "cooler", "warmer", _measure, _change, (-0.4, 0.4))
+WARMTH = Look("warmth", "a colour cast", "cooler", "warmer", _measure, _change, (-0.4, 0.4))

@@ -40,6 +40,8 @@ class EditAttempt:
     follow_up: bool | None = None
     look_value: float | None = None
     kept: tuple[str, ...] | None = None
+    neutralised: tuple[str, ...] | None = None
+    neutral_values: tuple[float | None, ...] | None = None
 
     def submitted(self, variants: ImageVariants, region: Region, patch: Patch) -> Self:
         """Send the edited picture to the model, and return this attempt with its pending prediction added."""

@@ -57,7 +57,8 @@ class SetAsideCheck:
         """By cue: its `sway`, and the accuracy `with_cue`, `without_cue` and in the `worst_class` under either.
 
         The old model has usually trained on these images, and is so sure of them that few predictions change. So
-        `score_shift` says how far the cue moves the log odds, as a share of their usual size.
+        `score_shift` says how far the cue moves the log odds, as a share of their usual size. `sure_sway` is the
+        sway less its standard error.
         """
         scores, rows = self._scores(trainer), {}
         odds = logit(scores.astype(float).clip(_LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY))
@@ -67,14 +68,17 @@ class SetAsideCheck:
             change = given[with_cue].astype(int) - given[without_cue]
             # The net share of the images that the cue turns to one class, or that it turns to its own donor's.
             turnable = np.where(change.sum(0) > 0, (~given[without_cue]).sum(0), (~given[with_cue]).sum(0))
-            to_one_class = np.abs(change.sum(0)) / np.maximum(turnable, len(pairs) / 4)
             pulls = change[of_donor & ~truth]
+            sizes = np.maximum(np.append(turnable, len(pulls)), len(pairs) / 4)
+            sways = np.append(np.abs(change.sum(0)), pulls.sum()) / sizes
+            errors = np.sqrt(np.append(np.abs(change).sum(0), np.abs(pulls).sum())) / sizes
             is_right = np.stack([given[with_cue] == truth, given[without_cue] == truth])
             if self._threshold is None:
                 is_right[:] = is_right.all(axis=2, keepdims=True)
             by_class = (is_right & truth).sum(1)[:, truth.any(0)] / truth.sum(0)[truth.any(0)]
             rows[label] = {
-                "sway": max(to_one_class.max(), pulls.sum() / max(len(pulls), len(pairs) / 4)),
+                "sway": sways.max(),
+                "sure_sway": (sways - errors).max(),
                 **dict(zip(("with_cue", "without_cue"), is_right.mean((1, 2)), strict=True)),
                 "worst_class": by_class.min(),
                 "score_shift": np.abs(odds[with_cue] - odds[without_cue]).mean() / max(1, np.abs(odds).mean()),

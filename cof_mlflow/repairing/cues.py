@@ -14,17 +14,15 @@ ALL_BACKGROUNDS = "all backgrounds"
 def repairable(verdicts: Verdicts, test: ShortcutTest) -> list[str]:
     """The findings that no class expects. Until a review has named the subject, only marks and looks are safe."""
     findings = [label for label in verdicts.named(*FINDINGS) if label not in expected_labels(test.expect)]
-    return [label for label in findings if test.expect or verdicts.kinds.get(label) in _NEVER_THE_SUBJECT]
+    cues = [label for label in findings if test.expect or verdicts.kinds.get(label) in _NEVER_THE_SUBJECT]
+    # An artefact that is folded into a finding is another part of the same mark.
+    parts = [label for label in verdicts.folded if verdicts.kinds.get(label) == CueKind.ARTEFACT]
+    return cues + [label for label in parts if verdicts.folded[label] in cues]
 
 
 def suspected_marks_and_looks(verdicts: Verdicts, test: ShortcutTest) -> list[str]:
-    """They would hold the new version back at the gate, and balancing them risks nothing of the subject.
-
-    One that is suspected only because its interval is wide needs more images, and no training.
-    """
-    rows = verdicts.labels[verdicts.labels["verdict"] == Verdict.SUSPECTED]
-    rows = rows[(rows["effect"] - rows["control"] > test.tolerance / 2) | rows["by_scores"].fillna(False)]
-    labels = (label for label in rows["label"] if label not in expected_labels(test.expect))
+    """They would hold the new version back at the gate, and balancing them risks nothing of the subject."""
+    labels = (label for label in _probable(verdicts, test.tolerance) if label not in expected_labels(test.expect))
     return [label for label in labels if verdicts.kinds.get(label) in _NEVER_THE_SUBJECT]
 
 
@@ -39,7 +37,10 @@ def with_backgrounds_joined(cues: list[str], test: ShortcutTest) -> tuple[list[s
 
 
 def still_swaying(verdicts: Verdicts, cues: Collection[str], tolerance: float) -> list[str]:
-    """A cue that is suspected only because its interval is wide is not among them."""
-    rows = verdicts.labels[verdicts.labels["label"].isin(cues)]
-    is_suspected = (rows["verdict"] == Verdict.SUSPECTED) & (rows["effect"] - rows["control"] > tolerance)
-    return list(rows.loc[rows["verdict"].isin(FINDINGS) | is_suspected, "label"])
+    return [label for label in (*verdicts.named(*FINDINGS), *_probable(verdicts, tolerance)) if label in cues]
+
+
+def _probable(verdicts: Verdicts, tolerance: float) -> list[str]:
+    """The suspected cues, but for those whose interval is merely wide. Those need more images, and no training."""
+    rows = verdicts.labels[verdicts.labels["verdict"] == Verdict.SUSPECTED]
+    return list(rows.loc[rows["effect"] - rows["control"] > tolerance, "label"])

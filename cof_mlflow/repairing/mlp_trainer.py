@@ -68,7 +68,7 @@ class MlpTrainer:
 
     def _gradients(self, batch: Batch) -> list[Floats]:
         """Of the cross-entropy, for each parameter."""
-        slope, gradients = (self.outputs(batch.inputs) - batch.targets) * batch.weights[:, None], list[Floats]()
+        slope, gradients = (self.outputs(batch.inputs) - batch.targets) * batch.weights[:, None], list[Any]()
         for (weight, _), values in zip(self._layers[::-1], self._layer_inputs(batch.inputs)[::-1], strict=True):
             gradients[:0] = values.T @ slope / len(slope), slope.mean(0)
             slope = slope @ weight.T * (values > 0)

@@ -31,6 +31,7 @@ class _Stage(NamedTuple):
 
 
 _DEEPER_STAGES = (_Stage("the last block", 0.25, 1e-3), _Stage("the whole network", 1, 2e-4))
+_STAGE_NAMES = [_LAST_LAYER, *(stage.name for stage in _DEEPER_STAGES)]
 
 
 class Fitted(NamedTuple):
@@ -39,29 +40,36 @@ class Fitted(NamedTuple):
     trained: str  # As in "the last layer".
     before: pd.DataFrame
     after: pd.DataFrame
+    weights: list[NDArray[Any]]
 
 
-def fit(trainer: Trainer, classifier: Classifier, pictures: Pictures) -> Fitted:
-    """Leaves the trainer with the weights of the best stage, which is the last unless training went astray."""
+def fit(trainer: Trainer, classifier: Classifier, pictures: Pictures, earlier: Fitted | None) -> Fitted:
+    """Leaves the trainer with the weights of the best stage, which is the last unless training went astray.
+
+    The trainer comes with the old model's weights. Training goes on from those of an `earlier` round, if there is one.
+    """
     gives_probabilities = classifier.output_kind == "probabilities"
     width = trainer.outputs(pictures.collate([pictures.prepared(pictures.training[0].item.load())] * 2)).shape[1]
     link = Link(classifier.threshold is not None or width == 1, gives_probabilities)
     check = SetAsideCheck(pictures, link, classifier.threshold)
-    before, original, best = check.measure(trainer), trainer.weights(), None
+    before, best = check.measure(trainer), None
+    trainer.set_weights(start := earlier.weights if earlier else trainer.weights())
     for name in _train_in_stages(trainer, pictures, link, width, check.example):
         after = check.measure(trainer)
         sway, accuracy = after["sway"].max(), balanced_accuracy(after)
         logger.info(f"After training {name}, the cues sway up to {sway:.0%}, and the accuracy is {accuracy:.0%}.")
         if best is None or accuracy - sway >= best[0] - _NOISE:
-            best = accuracy - sway, Fitted(name, before, after), trainer.weights()
+            deepest = max(name, earlier.trained if earlier else name, key=_STAGE_NAMES.index)
+            best = accuracy - sway, Fitted(deepest, before, after, trainer.weights())
         # A last layer that could only give up on its features would pass no gradient on to the layers before it.
-        trainer.set_weights(best[2] if best[0] > balanced_accuracy(before) - before["sway"].max() else original)
+        trainer.set_weights(best[1].weights if best[0] > balanced_accuracy(before) - before["sway"].max() else start)
         # A model that has only forgotten its cue, and cannot yet see its subject, is not swayed either.
         is_accurate = accuracy >= balanced_accuracy(before) - _NOISE
-        if sway <= MAX_SWAY and is_accurate and (name != _LAST_LAYER or after["score_shift"].max() <= _MAX_SCORE_SHIFT):
+        is_still = name != _LAST_LAYER or after["score_shift"].max() <= _MAX_SCORE_SHIFT
+        if is_accurate and is_still and after["sure_sway"].max() <= MAX_SWAY:
             break
     assert best is not None
-    trainer.set_weights(best[2])
+    trainer.set_weights(best[1].weights)
     return best[1]
 
 

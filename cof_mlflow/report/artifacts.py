@@ -53,8 +53,10 @@ def write_artifacts(results: RunResults, run: RunIdentity, save_pictures: SavePi
     test, folder, verdicts = results.test, results.folder, results.verdicts
     tables = _standard_tables(results)
     chosen = choose_samples(results, tables["cof"])
-    concepts = describe_concepts(test, results.tables.images, folder, results.suggested_names)
-    conclusion = Conclusion(results, tables["cof"], concepts, run.run_id)
+    concepts = describe_concepts(test, results.tables.images, folder, verdicts.names)
+    conclusion = Conclusion(
+        results, tables["cof"], concepts, run.run_id, is_registered=run.params["cof_model_version"] != "none"
+    )
     picture_warnings = save_pictures(chosen, results) if save_pictures else []
     cells = short_table(tables["cof"], by_label(results.tables), verdicts)
     summary = Summary(
@@ -64,6 +66,7 @@ def write_artifacts(results: RunResults, run: RunIdentity, save_pictures: SavePi
         data_location=redact_uri(results.data.location),
         finding=conclusion.finding,
         points=conclusion.points,
+        brief=conclusion.brief,
         has_picture=(folder / FINDING_PICTURE).is_file(),
         concepts=concepts,
         shortcuts=verdicts.named(Verdict.SHORTCUT) if "cof_shortcuts" in results.metrics else None,

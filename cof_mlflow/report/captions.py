@@ -50,6 +50,8 @@ def crossed_classes(row: Mapping[str, Any]) -> list[str]:
 
 def describe_image(row: Mapping[str, Any]) -> str:
     text = row["image_id"] + ("" if row["true_class"] is None else f", which truly is {row['true_class']}") + "."
+    if row["neutralised"] is not None:
+        text += " The stronger findings are taken out of the last two pictures."
     if row["original_score"] is not None:
         text += f" The score of {row['original_class']} goes from {row['original_score']:.0%} to "
         text += f"{row['edited_score']:.0%}."

@@ -1,6 +1,7 @@
 """A scan's concepts for people: what each probably is, where it lies, which classes have it, and its examples."""
 
 from base64 import b64encode
+from collections.abc import Mapping
 from pathlib import Path
 
 import cv2
@@ -12,7 +13,7 @@ from cof_mlflow.analysis.selection import explained_images
 from cof_mlflow.config.shortcut_test import ShortcutTest, concepts_by_label
 from cof_mlflow.core.schema import read_table
 from cof_mlflow.datasets.dataset import Dataset
-from cof_mlflow.execution.naming import examples_of
+from cof_mlflow.execution.concept_names import examples_of, names_a_class
 from cof_mlflow.imaging import rle
 from cof_mlflow.imaging.region import Region
 from cof_mlflow.report.pictures import outlined
@@ -24,7 +25,7 @@ _PLACED_IMAGES, _USUAL_PLACE, _MAX_CLASSES = 100, 0.5, 3
 
 
 def describe_concepts(
-    test: ShortcutTest, images: pd.DataFrame, folder: Path, suggested_names: dict[str, str]
+    test: ShortcutTest, images: pd.DataFrame, folder: Path, suggested_names: Mapping[str, str]
 ) -> list[ConceptSummary]:
     """The classes are the true ones, or else the predicted ones."""
     if not (concepts := concepts_by_label(test)):
@@ -43,6 +44,7 @@ def describe_concepts(
                 label=label,
                 kind=concept.kind,
                 suggested_name=suggested_names.get(label),
+                looks_like_subject=names_a_class(suggested_names.get(label, ""), images),
                 images=len(own),
                 area=places["area"].median() if len(own) else 0,
                 position=next(iter(usual.index[usual >= _USUAL_PLACE]), None),

@@ -9,7 +9,7 @@ from cof_mlflow.analysis.cof import FREQUENCIES
 from cof_mlflow.config.shortcut_test import ShortcutTest
 from cof_mlflow.core.segment import UNRECOGNISED
 from cof_mlflow.report.formats import percent
-from cof_mlflow.report.wording import count, edit_effects, is_by_scores, is_true, sway
+from cof_mlflow.report.wording import count, edit_effects, is_by_scores, is_true, sway, with_name
 from cof_mlflow.verdicts.rule import ALLOWANCE, ENOUGH_COPIES, MARGIN
 from cof_mlflow.verdicts.verdict import CONCERNS, RULE_VERSION, Verdict, Verdicts
 
@@ -55,7 +55,7 @@ def short_table(table: pd.DataFrame, any_edit: pd.DataFrame, verdicts: Verdicts)
         judged = ["-" if pd.isna(rows[0].verdict) else rows[0].verdict, sway_cell(rows[0])]
         for edit, flipped, present in edits:
             rate = percent(flipped / present if present else None)
-            lines.append([label, *judged, edit, f"{rate} ({flipped:.0f} of {present:.0f})"])
+            lines.append([with_name(label, verdicts.names), *judged, edit, f"{rate} ({flipped:.0f} of {present:.0f})"])
             judged = ["", ""]
     cells = pd.DataFrame(lines, columns=["cue", "verdict", _SWAY_COLUMN, "edit", "images flipped"])
     return cells if verdicts.controlled else cells.drop(columns=["verdict", _SWAY_COLUMN])
@@ -64,6 +64,8 @@ def short_table(table: pd.DataFrame, any_edit: pd.DataFrame, verdicts: Verdicts)
 def frequency_table(table: pd.DataFrame, *frequencies: str) -> pd.DataFrame:
     """A CoF table with some of its frequencies, as text."""
     shown = table[[column for column in table.columns if column in _HEADINGS]].fillna("-").rename(columns=_HEADINGS)
+    if table["name"].any():
+        shown.insert(shown.columns.get_loc("cue") + 1, "name", table["name"])
     for frequency in frequencies:
         shown[frequency] = [_frequency_cell(row, frequency) for row in table.to_dict("records")]
         if frequency != "count" and len(frequencies) == 1:
@@ -88,6 +90,8 @@ def sway_cell(row: Any) -> str:
     """It names the class where the figure is that class's alone, and not the whole cue's."""
     if pd.isna(row.evidence) or row.verdict == Verdict.TOO_FEW:
         return "-"
+    if pd.notna(row.folded_into):
+        return f"only through {row.folded_into}"
     value, low, high = sway(row)
     whose = "" if pd.isna(row.evidence_class) else f" for {row.evidence_class}"
     if pd.isna(value):

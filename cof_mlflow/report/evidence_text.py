@@ -7,7 +7,7 @@ import pandas as pd
 
 from cof_mlflow.core.segment import CONTEXT, LOOK_PREFIX, UNRECOGNISED
 from cof_mlflow.experiments import EXPERIMENTS
-from cof_mlflow.report.wording import count, is_by_scores, is_true, sway
+from cof_mlflow.report.wording import count, is_by_scores, is_true, sway, with_name
 
 RAISE_BUDGET = "Raise `control_calls` in the test file."
 
@@ -43,11 +43,11 @@ def describe_experiment(row: Any, effects: Mapping[str, str]) -> str:
     return f"{text} The difference is the cue's sway."
 
 
-def describe_suspicion(row: Any, out_of_budget: bool) -> str:
+def describe_suspicion(row: Any, out_of_budget: bool, names: Mapping[str, str]) -> str:
     """What a `suspected` row rests on, and what would settle it."""
     if row.label == UNRECOGNISED:
         return "The model relies on something outside all masks (`unrecognised`). Give that part of the picture masks."
-    name = "What lies around the other cues" if row.label == CONTEXT else f"'{row.label}'"
+    name = "What lies around the other cues" if row.label == CONTEXT else with_name(row.label, names, "'{}'")
     where = f" for the class '{row.evidence_class}'" if pd.notna(row.evidence_class) else ""
     found = f"{name} is suspected{where}" + (f": it {describe_sway(row)}." if pd.notna(row.effect) else ".")
     remedies = [EXPERIMENTS[row.experiment].wording.advice] if pd.notna(row.experiment) else []

@@ -26,12 +26,12 @@ from cof_mlflow.report.formats import as_records, percent
 from cof_mlflow.report.gate_text import describe_reason
 from cof_mlflow.report.scope import describe_scope
 from cof_mlflow.report.summary import ConceptSummary, Point
-from cof_mlflow.report.wording import count, cue_name, edit_effects, quoted, rounded_up
+from cof_mlflow.report.wording import count, cue_name, edit_effects, listed, quoted, rounded_up, with_name
 from cof_mlflow.verdicts.rule import ENOUGH_COPIES
 from cof_mlflow.verdicts.verdict import CONCERNS, Verdict
 
 NO_EVIDENCE = "No evidence of a shortcut"
-_MAX_OTHERS = 4
+_MAX_OTHERS, _CONSEQUENCE = 4, "Consequence"
 _CANNOT_CLEAR = "This run cannot clear the model of shortcuts."
 _OPENINGS = {
     Verdict.SHORTCUT: "The model takes a shortcut through",
@@ -44,7 +44,10 @@ _AS_ADJECTIVE = {Verdict.SHORTCUT: "a shortcut", Verdict.RELIED_ON: "relied on",
 class Conclusion:
     """`table` is the run's ranked CoF table."""
 
-    def __init__(self, run: RunResults, table: pd.DataFrame, concepts: list[ConceptSummary], run_id: str) -> None:
+    def __init__(
+        self, run: RunResults, table: pd.DataFrame, concepts: list[ConceptSummary], run_id: str, *, is_registered: bool
+    ) -> None:
+        self._keeps_review = is_registered and bool(concepts)
         self._run, self._table, self._concepts, self._run_id = run, table, concepts, run_id
         self._verdicts, labels = run.verdicts, run.verdicts.labels
         self.concerns = list(labels[labels["verdict"].isin(CONCERNS)].itertuples())
@@ -57,7 +60,7 @@ class Conclusion:
         if self.concerns:
             first = self.concerns[0]
             others = [row.label for row in self.concerns[1:] if row.verdict == first.verdict]
-            return self.sentence(first) + (f" The same verdict goes to {quoted(others)}." if others else "")
+            return self.sentence(first) + (f" The same verdict goes to {self._named(others)}." if others else "")
         if self._table.empty:
             return "No region was found, so nothing was tested."
         if problem := next(check_predictions(self._run.tables), None):
@@ -101,10 +104,14 @@ class Conclusion:
         """The evidence, the certainty and the consequence of one of `concerns`."""
         yield Point(heading="Evidence", lines=[describe_experiment(row, self._effects)])
         is_open = row.verdict == Verdict.SUSPECTED
-        sure = describe_suspicion(row, self._run.out_of_budget) if is_open else describe_certainty(row)
+        sure = (
+            describe_suspicion(row, self._run.out_of_budget, self._verdicts.names)
+            if is_open
+            else describe_certainty(row)
+        )
         yield Point(heading="How sure", lines=[sure])
         for consequence in as_records(self.consequences[self.consequences["label"] == row.label]):
-            yield Point(heading="Consequence", lines=[describe_consequence(consequence)])
+            yield Point(heading=_CONSEQUENCE, lines=[describe_consequence(consequence)])
 
     @property
     def points(self) -> list[Point]:
@@ -116,7 +123,21 @@ class Conclusion:
             points.append(Point(heading="Also", lines=lines))
         not_tested = describe_scope(self._run.tables, self._verdicts, self._run.test).not_tested
         points += [Point(heading="Expected", lines=[self._expected()]), Point(heading="Not tested", lines=not_tested)]
-        return [*(point for point in points if point.lines), self._next_step()]
+        return [*(point for point in points if point.lines), *self._notes(), self._next_step()]
+
+    @property
+    def brief(self) -> list[Point]:
+        """The points that fit a screen. The leading sentence has named the cues that share the gravest verdict."""
+        points = [point for row in self.concerns[:1] for point in self.points_on(row) if point.heading == _CONSEQUENCE]
+        suspected = [row.label for row in self.concerns if row.verdict != self.concerns[0].verdict]
+        points += [Point(heading="Suspected", lines=[f"{self._named(suspected)}."])] if suspected else []
+        return [*points, *self._notes(), self._next_step()]
+
+    def _notes(self) -> list[Point]:
+        return [Point(heading=heading, lines=[text]) for heading, text in self._run.notes.items()]
+
+    def _named(self, labels: list[str]) -> str:
+        return listed([with_name(label, self._verdicts.names, "'{}'") for label in labels])
 
     def _points_without_finding(self) -> Iterator[Point]:
         lines = []
@@ -148,13 +169,14 @@ class Conclusion:
         verdict, label = (self.concerns[0].verdict, self.concerns[0].label) if self.concerns else (None, None)
         text, command, flags = "Check whether the version may be promoted:", "gate", "--no-shortcuts"
         if verdict == Verdict.SHORTCUT:
-            text = "Train the shortcut away. For a model that is not PyTorch, transformers or Keras, use `cof augment`:"
+            text = "Train the shortcut away. For a model that this cannot train, use `cof augment`:"
             command, flags = "repair", "--data TRAINING_IMAGES"
         elif verdict == Verdict.RELIED_ON:
             text = "A model should rely on its subject. Look at the report's pictures, and accept each legitimate cue:"
-            subjects = [name for name in self._verdicts.named(verdict) if self._kind(name) == CueKind.SUBJECT]
-            expected = " ".join(f"--expect {shlex.quote(name)}" for name in subjects or ["CUE"])
-            command, flags = "review", f"{expected} --out {'scan' if self._verdicts.kinds else 'test'}.yaml"
+            likely = [one.label for one in self._concepts if one.kind == CueKind.SUBJECT or one.looks_like_subject]
+            subjects = [name for name in self._verdicts.named(*CONCERNS) if name in likely] or likely or ["CUE"]
+            command, flags = "review", " ".join(f"--expect {shlex.quote(name)}" for name in subjects)
+            flags += "" if self._keeps_review else f" --out {'scan' if self._verdicts.kinds else 'test'}.yaml"
         elif (
             verdict == Verdict.SUSPECTED
             and label not in REMAINDERS
@@ -173,9 +195,6 @@ class Conclusion:
         elif verdict or self.finding.startswith(_CANNOT_CLEAR) or len(self._verdicts.untested):
             text = "The gate says what a pass would still need:"
         return Point(heading="Next", lines=[text], command=f"cof {command} {self._run_id} {flags}")
-
-    def _kind(self, label: str) -> CueKind | None:
-        return self._verdicts.kinds.get(label)
 
 
 def _describe_flips(table: pd.DataFrame) -> str:

@@ -2,7 +2,7 @@
 
 import shlex
 import textwrap
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import pandas as pd
@@ -12,10 +12,11 @@ from cof_mlflow.core.segment import CONTEXT
 from cof_mlflow.gating.history import Entry, GateRecord, StandingFinding, Subject
 from cof_mlflow.gating.reasons import Code, Outcome, Reason
 from cof_mlflow.report.evidence_text import RAISE_BUDGET, describe_suspicion
-from cof_mlflow.report.wording import quoted, rounded_up
+from cof_mlflow.report.wording import listed, rounded_up, with_name
 from cof_mlflow.verdicts.rule import ENOUGH_COPIES
 from cof_mlflow.verdicts.verdict import Gap, Verdict
 
+Names = Mapping[str, str]
 _MOST_DESCRIBED, _MAX_OUTCOME = 3, 400
 _FLIPS = "Editing '{label}' flips {rate:.1%} of its images ({some} of {of})"
 _FOUND = {Verdict.SHORTCUT: "found a shortcut through", Verdict.RELIED_ON: "found reliance on"}
@@ -37,7 +38,9 @@ def describe_outcome(reasons: Sequence[Reason]) -> str:
 
 def describe_standing(standing: Sequence[StandingFinding], **_: Any) -> str:
     """The findings are those of one run, and have one verdict."""
-    (finding, entry), labels = standing[0], [one.finding.label for one in standing]
+    finding, entry = standing[0]
+    names = entry.run.verdicts.names if entry.run else {}
+    labels = listed([with_name(one.finding.label, names, "'{}'") for one in standing])
     remedy = f"`cof review {entry.run_id} --expect` accepts it, or that test clears it on data with the same images"
     if entry.is_deleted:
         remedy = f"it is restored and {remedy}"
@@ -45,7 +48,7 @@ def describe_standing(standing: Sequence[StandingFinding], **_: Any) -> str:
         remedy = "a new run of that test expects it"
     return (
         f"The {'deleted ' * entry.is_deleted}run {entry.run_id} (test '{entry.test}', {entry.images} images) "
-        f"{_FOUND.get(finding.verdict, 'suspected')} {quoted(labels)}. That stands until {remedy}."
+        f"{_FOUND.get(finding.verdict, 'suspected')} {labels}. That stands until {remedy}."
     )
 
 
@@ -58,18 +61,22 @@ def _standing_failure(subject: Subject, gate: GateRecord, entry: Entry, **_: Any
     )
 
 
-def _relied_on(labels: list[str], run_id: str, **_: Any) -> str:
+def _relied_on(labels: list[str], names: Names, run_id: str, **_: Any) -> str:
     cue = shlex.quote(labels[0]) if len(labels) == 1 else "CUE"
     return (
-        f"The model relies on {format_names(labels)}, and the test does not say which cues are legitimate. Accept "
+        f"The model relies on {_named(labels, names)}, and the test does not say which cues are legitimate. Accept "
         f"what it should rely on with: cof review {run_id} --expect {cue}"
     )
 
 
-def _suspected(rows: pd.DataFrame, out_of_budget: bool, **_: Any) -> str:
-    sentences = [describe_suspicion(row, out_of_budget) for row in rows.head(_MOST_DESCRIBED).itertuples()]
+def _named(labels: Iterable[str], names: Names) -> str:
+    return format_names([with_name(label, names) for label in labels])
+
+
+def _suspected(rows: pd.DataFrame, names: Names, out_of_budget: bool, **_: Any) -> str:
+    sentences = [describe_suspicion(row, out_of_budget, names) for row in rows.head(_MOST_DESCRIBED).itertuples()]
     if len(others := rows["label"][_MOST_DESCRIBED:]):
-        sentences.append(f"Also suspected: {format_names(others)}.")
+        sentences.append(f"Also suspected: {_named(others, names)}.")
     return " ".join(sentences)
 
 
@@ -137,7 +144,7 @@ _SENTENCES: dict[Code, str | Callable[..., str]] = {
     "probably wrong. Check the preprocessing, and the order of --classes.",
     Code.ENDPOINT_UNVERIFIED: "A server gave this run's answers, and nothing showed that it runs this version, so no "
     "alias is moved. Run the test where the version can be loaded.",
-    Code.SHORTCUT: lambda labels, **_: f"The model has a shortcut: {format_names(labels)}.",
+    Code.SHORTCUT: lambda labels, names, **_: f"The model has a shortcut: {_named(labels, names)}.",
     Code.RELIED_ON: _relied_on,
     Code.SUSPECTED: _suspected,
     Code.NO_VERDICTS: "The run has no verdicts. They need `controls: true`, and segments that can be tested.",

@@ -13,8 +13,10 @@ from cof_mlflow.config.shortcut_test import ShortcutTest, expected_labels
 from cof_mlflow.core.schema import Role, read_table
 from cof_mlflow.core.segment import segment_of
 from cof_mlflow.datasets.dataset import Dataset
+from cof_mlflow.experiments.apart import patches_apart
 from cof_mlflow.experiments.erasing import erased, moved_cue
 from cof_mlflow.experiments.moved_mask import moved
+from cof_mlflow.experiments.neutralising import Neutraliser
 from cof_mlflow.experiments.pasting import MaskedImage, swap, transplant
 from cof_mlflow.imaging import rle
 from cof_mlflow.imaging.region import Patch, Region, RGBImage, combined
@@ -59,7 +61,7 @@ class _SampleRenderer:
         self._items = {item.image_id: item for item in dataset.items if item.image_id in image_ids}
         self._masks = rle.by_image(as_records(read_table(segments_file, [("image_id", "in", image_ids)])))
         self._editor, self._seed, self._expected = editor, test.seed, expected_labels(test.expect)
-        self._open_cached = functools.lru_cache(maxsize=1)(self._open)
+        self._test, self._open_cached = test, functools.lru_cache(maxsize=1)(self._open)
 
     def draw(self, row: Row) -> Panels:
         masked, fitted = self._open_cached(row["image_id"])
@@ -72,6 +74,8 @@ class _SampleRenderer:
             if (source_id := row.get("control_source_id")) is not None:
                 source = self._load_masked(source_id).shrunk(PANEL).with_context(_kept(row))
                 control = swap(row["label"], masked, source)[1]
+        elif row["neutralised"] is not None:
+            cue, patch, control = self._apart(row, masked)
         elif row["look_value"] is not None:
             donor = self._items.get(row["donor_id"])
             patch, control = self._moved_look(row, masked.image)
@@ -118,6 +122,15 @@ class _SampleRenderer:
 
         control = row.get("control_source_id")
         return moved_to(row["look_value"], row["donor_id"]), control and moved_to(row["control_look_value"], control)
+
+    def _apart(self, row: Row, recipient: MaskedImage) -> tuple[RGBImage, Patch, Patch | None]:
+        label, classmate_id = row["label"], row.get("control_source_id")
+        sources = [self._load_masked(name) for name in (row["donor_id"], classmate_id or row["donor_id"])]
+        medians = (None if pd.isna(value) else value for value in row["neutral_values"])
+        neutraliser, cue = Neutraliser(tuple(row["neutralised"]), tuple(medians)), fit(sources[0].image, PANEL)
+        values = [row["look_value"], row.get("control_look_value") if classmate_id else row["look_value"]]
+        patch, control = patches_apart(label, neutraliser, recipient, sources, values, self._test)
+        return cue if label in LOOKS else outlined(cue, sources[0].region(label)), patch, classmate_id and control
 
     def _transplanted(self, row: Row, recipient: MaskedImage) -> tuple[RGBImage, Patch, Patch | None]:
         label, classmate_id = row["label"], row.get("control_source_id")

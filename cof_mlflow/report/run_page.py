@@ -12,7 +12,9 @@ import pandas as pd
 from cof_mlflow.analysis.cof import FREQUENCIES
 from cof_mlflow.analysis.selection import single_edits
 from cof_mlflow.analysis.sets import set_table
+from cof_mlflow.config.shortcut_test import EVERY_CLASS
 from cof_mlflow.core.schema import read_table
+from cof_mlflow.core.segment import CONTEXT, UNRECOGNISED
 from cof_mlflow.execution.compute import RunResults
 from cof_mlflow.report.concepts import example_addresses
 from cof_mlflow.report.cue_tables import SWAY_MEANING, VERDICT_MEANINGS, describe_rule, frequency_table, table_key
@@ -64,6 +66,8 @@ class RunPage:
         }
         skipped = tables.images.dropna(subset="error")
         failed = tables.gather(lambda piece: single_edits(piece.results).dropna(subset="error").head(_MOST_SKIPPED))
+        findings = self.conclusion.concerns[:_MOST_FINDINGS]
+        others = {one.label for one in self.summary.concepts if one.images}.difference(row.label for row in findings)
         page = render(
             "run.html",
             **self._facts(),
@@ -73,7 +77,8 @@ class RunPage:
             verdict_meanings=VERDICT_MEANINGS,
             rule=describe_rule(self.results.test.tolerance),
             sway_meaning=SWAY_MEANING,
-            findings=[self._finding(row, chosen, pictures) for row in self.conclusion.concerns[:_MOST_FINDINGS]],
+            findings=[self._finding(row, chosen, pictures) for row in findings],
+            other_concepts={label: self._to_judge(label) for label in others},
             sets=[card(row, pictures) for row in as_records(chosen.sets)],
             label_sets=readable_sets(set_table(tables).groupby("search").head(_MOST_LABEL_SETS)),
             skipped=as_records(skipped.head(_MOST_SKIPPED)),
@@ -89,6 +94,15 @@ class RunPage:
             "sentence": self.conclusion.sentence(row),
             "points": list(self.conclusion.points_on(row)),
             "cards": [card(example, pictures) for example in examples],
+            "cue": None if row.label == UNRECOGNISED else self._to_judge(row.label),
+        }
+
+    def _to_judge(self, label: str) -> dict[str, Any]:
+        """What a cue's review fields show. Only a region can be renamed."""
+        return {
+            "name": self.results.verdicts.names.get(label, ""),
+            "is_region": label not in (*self.results.test.looks, CONTEXT),
+            "is_expected": label in self.results.test.expect.get(EVERY_CLASS, []),
         }
 
     def save_model_card(self, file: Path) -> None:

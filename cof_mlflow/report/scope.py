@@ -15,7 +15,7 @@ from cof_mlflow.report.evidence_text import describe_rare
 from cof_mlflow.report.wording import count, quoted
 from cof_mlflow.verdicts.verdict import FINDINGS, Verdict, Verdicts
 
-_MOVES_SCORES, _FEW_IMAGES = 0.1, 10  # They only choose what is mentioned.
+_FEW_IMAGES = 10  # It only chooses what is mentioned.
 
 
 class Scope(NamedTuple):
@@ -33,7 +33,7 @@ def describe_scope(run: RunTables, verdicts: Verdicts, test: ShortcutTest) -> Sc
     if len(verdicts.tested):
         tested.append(f"Given a verdict: {format_names(verdicts.tested['label'])}.")
     not_tested = [*_untested_labels(verdicts, test, len(images)), *_left_out(run, test), *_untested_images(run)]
-    not_tested += [*_one_sided_classes(images), *_outweighed(verdicts)]
+    not_tested += [*_one_sided_classes(images), *_behind_findings(verdicts)]
     if verdicts.controlled and not any((rows["label"] == CONTEXT).any() for rows, _ in run.pieces()):
         not_tested.append("Cues that matter only together. That test needs masks of the subject.")
     elif verdicts.controlled and (partly := _kept_in_every_class(run, test)):
@@ -77,18 +77,16 @@ def _kept_in_every_class(run: RunTables, test: ShortcutTest) -> list[str]:
     return sorted(label for label in partly if contexts and all(label in kept for kept in contexts))
 
 
-def _outweighed(verdicts: Verdicts) -> list[str]:
-    """A strong shortcut holds its images in their class, so a weaker cue only moves their scores."""
-    strong = [label for label in verdicts.named(*FINDINGS) if verdicts.kinds.get(label) != CueKind.SUBJECT]
-    cleared = verdicts.cleared
-    if not strong or cleared.empty:
-        return []
-    text = f"A weaker cue that is outweighed by {quoted(strong)}, so test again after a fix."
-    moving = cleared[cleared["score_gain"] >= _MOVES_SCORES]
-    if len(moving):
-        names = quoted(moving.sort_values("score_gain", ascending=False, kind="stable")["label"])
-        text += f" The scores already move with {names}."
-    return [text]
+def _behind_findings(verdicts: Verdicts) -> list[str]:
+    """Marks and looks are taken out of the pictures, to test the other cues apart from them. Scenery cannot be."""
+    lines = []
+    if folded := verdicts.folded:
+        text = f"Whether {quoted(folded)} would still matter after a fix. Each swayed the model only through"
+        lines.append(f"{text} {quoted(dict.fromkeys(folded.values()))}.")
+    scenery = [label for label in verdicts.named(*FINDINGS) if verdicts.kinds.get(label) in (None, CueKind.BACKGROUND)]
+    if scenery and len(verdicts.cleared):
+        lines.append(f"A weaker cue that may be outweighed by {quoted(scenery)}, so test again after a fix.")
+    return lines
 
 
 def _one_sided_classes(images: pd.DataFrame) -> list[str]:

@@ -13,6 +13,7 @@ class ConceptSummary(BaseModel):
     label: str
     kind: CueKind
     suggested_name: str | None
+    looks_like_subject: bool = False  # Whether that name is one of the classes.
     images: int
     area: float  # The median share of a picture that has it.
     position: str | None  # Where it lies in most of them, if there is such a place.
@@ -25,8 +26,9 @@ class ConceptSummary(BaseModel):
 
     @property
     def guess(self) -> str:
-        """As in `likely background, perhaps rock`."""
-        return f"likely {self.kind}" + (f", perhaps {self.suggested_name}" if self.suggested_name else "")
+        """As in `rock, likely background`."""
+        kind = "looks like the subject" if self.looks_like_subject else f"likely {self.kind}"
+        return ", ".join(filter(None, [self.suggested_name, kind]))
 
     @property
     def description(self) -> str:
@@ -55,6 +57,7 @@ class Summary(BaseModel):
     data_location: str
     finding: str
     points: list[Point] = []  # What follows the finding.
+    brief: list[Point] = []  # The same in a few lines, for a terminal.
     has_picture: bool = False  # Whether the run has `FINDING_PICTURE`.
     warnings: list[str]
     columns: list[str]  # The short table, as text.
@@ -68,6 +71,10 @@ class Summary(BaseModel):
     concepts: list[ConceptSummary] = []
     rule_version: int = 1  # Of the rule that gave the verdicts.
     test_parts: dict[str, str]  # A hash of each part of the fingerprint.
+
+    @property
+    def concept_names(self) -> dict[str, str]:
+        return {one.label: one.suggested_name for one in self.concepts if one.suggested_name}
 
     def cells(self) -> pd.DataFrame:
         return pd.DataFrame(self.rows, columns=self.columns)

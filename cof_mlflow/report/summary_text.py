@@ -15,9 +15,9 @@ def describe_data(summary: Summary, metrics: dict[str, float]) -> str:
     return f"{count(metrics['cof_images'], 'image')} from the data set '{summary.data_name}'{accuracy}"
 
 
-def summary_as_text(summary: Summary) -> str:
+def summary_as_text(summary: Summary, points: list[Point]) -> str:
     lines = [wrapped(summary.finding)]
-    for point in summary.points:
+    for point in points:
         for number, line in enumerate(point.lines):
             heading = f"  {point.heading}" if number == 0 else ""
             lines.append(wrapped(line, heading.ljust(_INDENT)))

@@ -1,5 +1,7 @@
 """Writes the summary, the table and the page of a scan without a model."""
 
+from collections.abc import Mapping
+
 import pandas as pd
 
 from cof_mlflow._util.errors import format_names
@@ -7,6 +9,7 @@ from cof_mlflow._util.redaction import redact_uri
 from cof_mlflow.config.shortcut_test import Expect, expected_mask
 from cof_mlflow.core.segment import CueKind
 from cof_mlflow.execution.survey import Survey
+from cof_mlflow.looks import cue_names
 from cof_mlflow.report.artifacts import Artifacts, save_summary, save_tables
 from cof_mlflow.report.concepts import describe_concepts, example_addresses
 from cof_mlflow.report.formats import as_records, readable_associations
@@ -24,7 +27,7 @@ _NEXT_STEP = Point(
 
 
 def write_survey(survey: Survey, run: RunIdentity, *, private: bool) -> Artifacts:
-    table, folder = survey.associations, survey.folder
+    table, folder = with_cue_names(survey.associations, survey.suggested_names), survey.folder
     concepts = describe_concepts(survey.test, survey.images, folder, survey.suggested_names)
     cells = readable_associations(table)
     summary = Summary(
@@ -41,7 +44,7 @@ def write_survey(survey: Survey, run: RunIdentity, *, private: bool) -> Artifact
         rows=cells.head(HEADLINE_ROWS).to_numpy().tolist(),
         total_rows=len(cells),
         key=[_AUC_KEY],
-        points=[_NEXT_STEP],
+        points=[*(Point(heading=heading, lines=[text]) for heading, text in survey.notes.items()), _NEXT_STEP],
         **run.test._asdict(),
     )
     save_summary(summary, survey.test, folder)
@@ -51,6 +54,11 @@ def write_survey(survey: Survey, run: RunIdentity, *, private: bool) -> Artifact
     )
     (folder / "report.html").write_text(page, encoding="utf-8")
     return Artifacts(summary, table)
+
+
+def with_cue_names(table: pd.DataFrame, of_concepts: Mapping[str, str]) -> pd.DataFrame:
+    names = cue_names(table["label"], of_concepts)
+    return table.assign(name=[names.get(label, "") for label in table["label"]])
 
 
 def _finding(table: pd.DataFrame, concepts: list[ConceptSummary], expect: Expect) -> str:

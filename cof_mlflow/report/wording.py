@@ -1,7 +1,7 @@
 """Small phrases that the sentences and tables share."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import pandas as pd
@@ -9,6 +9,7 @@ import pandas as pd
 from cof_mlflow.config.shortcut_test import ShortcutTest, edit_kinds
 from cof_mlflow.core.schema import LOOK_EDIT
 from cof_mlflow.experiments.erasing import EFFECTS
+from cof_mlflow.looks import cue_names
 from cof_mlflow.report.summary import ConceptSummary
 
 
@@ -20,16 +21,23 @@ def count(number: float, noun: str) -> str:
 
 def quoted(names: Iterable[str], limit: int = 3) -> str:
     """As in `'rock', 'water' and 'sand'`, and `'rock', 'water', 'sand' and 4 more`."""
-    parts = [f"'{name}'" for name in names]
+    return listed([f"'{name}'" for name in names], limit)
+
+
+def listed(parts: list[str], limit: int = 3) -> str:
     parts = [*parts[:limit], f"{len(parts) - limit} more"] if len(parts) > limit + 1 else parts
     return " and ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]]))
 
 
 def cue_name(label: str, concepts: list[ConceptSummary]) -> str:
-    """The label in quotes, and for a concept that nobody has named, what it probably is."""
-    return next(
-        (f"'{label}' ({one.guess})" for one in concepts if one.label == label and one.is_nameless), f"'{label}'"
-    )
+    """The label in quotes, and for a look, or a concept that nobody has named, what it probably is."""
+    guesses = cue_names([label], {one.label: one.guess for one in concepts if one.is_nameless})
+    return with_name(label, guesses, "'{}'")
+
+
+def with_name(label: str, names: Mapping[str, str], template: str = "{}") -> str:
+    """As in `concept-1 (a ruler)`."""
+    return template.format(label) + (f" ({names[label]})" if label in names else "")
 
 
 def edit_effects(test: ShortcutTest) -> dict[str, str]:

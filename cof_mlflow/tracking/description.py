@@ -13,7 +13,7 @@ from cof_mlflow.report.gate_text import describe_standing
 from cof_mlflow.report.run_page import FULL_TABLE
 from cof_mlflow.report.summary import HEADLINE_ROWS
 from cof_mlflow.report.summary_text import describe_data, summary_as_markdown, table_as_markdown
-from cof_mlflow.report.wording import count
+from cof_mlflow.report.wording import count, with_name
 from cof_mlflow.tracking.history import ORIGINS_TAG, STANDING_TAG, HistoryReader
 from cof_mlflow.tracking.links import REPORT
 from cof_mlflow.tracking.stored_run import StoredRun
@@ -107,7 +107,11 @@ def _status_line(history: History, runs: list[StoredRun]) -> str:
     opening = f"Gate {gate[1].outcome}. " if gate else ""
     if standing := history.standing_findings:
         verdict = standing[0].finding.verdict
-        labels = dict.fromkeys(one.finding.label for one in standing if one.finding.verdict == verdict)
+        labels = dict.fromkeys(
+            with_name(finding.label, entry.run.verdicts.names if entry.run else {})
+            for finding, entry in standing
+            if finding.verdict == verdict
+        )
         return f"{opening}{_STATUS_WORDS[Verdict(verdict)]}: {format_names(labels, 3)}."[:_MAX_STATUS]
     is_clear = len(runs) == len(history.current) and not history.lost
     is_clear &= all(run.summary.finding.startswith(NO_EVIDENCE) and run.verdicts.untested.empty for run in runs)

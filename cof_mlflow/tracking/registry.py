@@ -13,6 +13,7 @@ from cof_mlflow.gating.history import History
 from cof_mlflow.tracking.description import DESCRIPTION_LIMIT, description_with_tables, headline_tags, linking_tags
 from cof_mlflow.tracking.errors import mlflow_errors
 from cof_mlflow.tracking.history import HistoryReader, add_to_history, now
+from cof_mlflow.tracking.kept_review import keep_review
 from cof_mlflow.tracking.runs import RunWriter
 from cof_mlflow.tracking.stored_run import COMPARISON_TAG, StoredRun, run_tag
 from cof_mlflow.tracking.unity_catalog import short_tag
@@ -101,6 +102,7 @@ def attach_review(review: StoredRun, reviewed: StoredRun) -> None:
         attach_run(review, copy_metrics=False, as_current=bool(same_trials.intersection(history.current)))
         if same_trials.isdisjoint(history.current):
             logger.info("The review is in the version's history. The attached run stays.")
+        keep_review(review, version_of(review).name)
 
 
 def link_comparison(run: StoredRun, page: str) -> None:

@@ -56,7 +56,7 @@ class StoredRun:
         if run.info.status != "FINISHED":
             raise UnfinishedRun(run)
         self.run_id = run_id
-        self.info = run.info
+        self.info, self.author = run.info, run.data.tags.get("mlflow.user") or run.info.user_id
         self.params = params_of(run)
         self.fingerprint, self.version_key = self.params["cof_fingerprint"], key_of_run(self.params)
         self.is_verified = self.params.get(SERVED_PARAM) != "unverified"
@@ -131,7 +131,7 @@ class StoredRun:
             rows = upgrade.verdicts_of_rule_1(self.file, self.tables, self.test, self.summary)
         else:
             rows = read_table(self.file("verdicts.parquet"))
-        return Verdicts.of(rows, cue_kinds(self.test), rule_version)
+        return Verdicts.of(rows, cue_kinds(self.test), rule_version).with_names(self.summary.concept_names)
 
     @property
     def questions(self) -> pd.DataFrame:

@@ -23,7 +23,8 @@ class Stage(IntEnum):
 
     FIRST = 0  # These find most shortcuts. Where one succeeds, the others are not needed.
     SECOND = 1
-    LAST = 2  # These are set up from what the others found.
+    APART = 2  # These repeat the first ones on pictures from which the findings were taken out.
+    LAST = 3  # These are set up from what the others found.
 
 
 def default_budget(edit_calls: float, calls_to_screen: float) -> int:

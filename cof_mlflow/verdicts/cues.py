@@ -9,6 +9,7 @@ import pandas as pd
 from cof_mlflow.config.shortcut_test import EVERY_CLASS, Expect, expected_labels, expected_mask
 from cof_mlflow.core import schema
 from cof_mlflow.core.segment import CONTEXT, LOOK_PREFIX, CueKind
+from cof_mlflow.verdicts.folding import fold
 from cof_mlflow.verdicts.rule import ENOUGH_COPIES, MAX_FAILED, Answer
 from cof_mlflow.verdicts.verdict import Gap, Verdict, Verdicts
 
@@ -42,7 +43,7 @@ def judge_cues(
         kinds: What sort of thing each of a scan's cues is.
         run_images: The number of different images in the run.
     """
-    answers = _with_both_measures(answers.assign(expected=expected_mask(answers, expect)))
+    answers = fold(_with_both_measures(answers.assign(expected=expected_mask(answers, expect))), expect)
     answers = answers.assign(more_images=np.ceil(run_images * (answers["more_data"] - 1) / 10) * 10)
     context = answers[answers["label"] == CONTEXT].groupby(["label", "class"], dropna=False, as_index=False)["images"]
     holders = pd.concat([holders, context.max().assign(usable=lambda rows: rows["images"], made=np.inf)])
@@ -163,6 +164,7 @@ def _judged(
     rows[_SCORE_COLUMNS] = scores.where(pd.Series(verdict == Verdict.NO_EVIDENCE), rows[_SCORE_COLUMNS], axis=0)
     return rows.assign(
         verdict=verdict,
+        folded_into=rows["folded_into"].where(verdict == Verdict.NO_EVIDENCE),
         unseen=rows["high"].where(verdict == Verdict.NO_EVIDENCE),
         more_images=rows["more_images"].where((verdict == Verdict.SUSPECTED) & (rows["images_tried"] > 1)),
         not_tested_because=gap.fillna(Gap.FEW_TRIALS.value).where(verdict == Verdict.TOO_FEW),

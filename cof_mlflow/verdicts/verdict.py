@@ -1,12 +1,13 @@
 """The verdicts of a run, and how they join a CoF table."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
 import pandas as pd
 
 from cof_mlflow.core.segment import UNRECOGNISED, CueKind
+from cof_mlflow.looks import cue_names
 
 RULE_VERSION = 2  # It is stored with a run's verdicts. Raise it when the same trials could get another verdict.
 
@@ -40,7 +41,7 @@ class Gap(StrEnum):
 EVIDENCE_COLUMNS = [
     *("evidence", "recipients", "effect", "control", "p_value", "evidence_class", "evidence_edit", "trials"),
     *("gain_low", "gain_high", "score_gain", "unseen", "more_images", "not_tested_because"),
-    *("by_scores", "score_gain_low", "score_gain_high", "turns_class_off", "copies", "too_rare"),
+    *("by_scores", "score_gain_low", "score_gain_high", "turns_class_off", "copies", "too_rare", "folded_into"),
 ]
 
 
@@ -56,12 +57,21 @@ class Verdicts:
     classes: pd.DataFrame  # A row for each cue in each class.
     kinds: Mapping[str, CueKind] = field(default_factory=dict)  # Of a scan's concepts and looks, by label.
     rule_version: int = RULE_VERSION
+    names: Mapping[str, str] = field(default_factory=dict)  # What each cue looks like, by label, where that is clear.
 
     @classmethod
     def of(cls, rows: pd.DataFrame, kinds: Mapping[str, CueKind], rule_version: int = RULE_VERSION) -> "Verdicts":
         is_whole_cue = rows["class"].isna()
         cues, classes = (rows[chosen].reset_index(drop=True) for chosen in (is_whole_cue, ~is_whole_cue))
         return cls(cues, classes, kinds, rule_version)
+
+    def with_names(self, of_concepts: Mapping[str, str]) -> "Verdicts":
+        return replace(self, names=cue_names(self.kinds, of_concepts))
+
+    @property
+    def folded(self) -> dict[str, str]:
+        """The cues that swayed the model only through a finding, each with that finding."""
+        return dict(self.labels[["label", "folded_into"]].dropna().to_numpy())
 
     @property
     def rows(self) -> pd.DataFrame:
@@ -116,7 +126,8 @@ def with_verdicts(table: pd.DataFrame, verdicts: Verdicts, of_class: str | None 
     judged = judged[[*keys, "verdict", *EVIDENCE_COLUMNS]].astype(dict.fromkeys(keys, str))
     table = table.merge(judged, how="left", on=keys)
     untested = table["verdict"].isna() & verdicts.controlled & (table["label"] != UNRECOGNISED)
-    return table.assign(verdict=table["verdict"].mask(untested, Verdict.TOO_FEW.value))
+    names = table["label"].map(lambda label: verdicts.names.get(label, ""))
+    return table.assign(verdict=table["verdict"].mask(untested, Verdict.TOO_FEW.value), name=names)
 
 
 def cue_verdicts(results: pd.DataFrame, verdicts: Verdicts) -> pd.Series:

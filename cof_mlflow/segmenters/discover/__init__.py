@@ -25,7 +25,7 @@ class Discover(SegmenterKind):
     backbone: ModelName = "facebook/dinov2-small"
     revision: str | None = None
     sample: int = Field(default=400, ge=20, le=4_000)  # The most images that concepts are fitted on.
-    suggest_names: bool = True  # Whether to ask the `prompt` segmenter's detector what the findings show.
+    suggest_names: bool = True  # Whether to say in words what the findings look like.
     fitted_on: list[str] = []  # The digests of the data sets that have been searched for concepts.
     concepts: list[Concept] = []
 

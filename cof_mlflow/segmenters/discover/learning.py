@@ -58,8 +58,6 @@ def learn_concepts(
 
     found: list[tuple[dict[str, Any], list[Floats]]] = []
     for mark in marks:
-        if known and not mark.is_artefact and _kind_of(mark, subject) == CueKind.SUBJECT:
-            continue  # A part of a subject that is known already is nothing new.
         about = {"kind": _kind_of(mark, subject), "candidates": 1 if mark.is_artefact else EXAMPLES, "layer": "mark"}
         found.append((about, mark.detectors))
     for one in scenery:

@@ -1,0 +1,46 @@
+"""Takes a run's findings out of a picture: marks are painted over, and looks are set to their median."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from cof_mlflow._util.hashing import rng_for
+from cof_mlflow.config.shortcut_test import ShortcutTest, cue_kinds
+from cof_mlflow.core.segment import Context, CueKind, Segment
+from cof_mlflow.edits.inpaint import Inpaint
+from cof_mlflow.experiments.pasting import MaskedImage
+from cof_mlflow.imaging.region import RGBImage
+from cof_mlflow.looks import LOOKS
+
+SMALL_KINDS = (CueKind.ARTEFACT, CueKind.DETAIL)
+
+
+@dataclass(frozen=True)
+class Neutraliser:
+    labels: tuple[str, ...]
+    values: tuple[float | None, ...]  # Each look's median. A region has None.
+
+    def without_marks(self, masked: MaskedImage, test: ShortcutTest) -> MaskedImage:
+        """A scan may have split one mark into two concepts, so any other mark that touches these goes with them."""
+        if not (present := [label for label in self.labels if label in masked.labels]):
+            return masked
+        small = [label for label, kind in cue_kinds(test).items() if kind in SMALL_KINDS and label in masked.labels]
+        own, candidates = (_widened_union(masked, labels) for labels in (present, [*present, *small]))
+        pieces = cv2.connectedComponents(candidates)[1]
+        mask = np.isin(pieces, np.unique(pieces[own > 0]))
+        if mask.all():
+            return masked
+        painted = Inpaint(name="inpaint").build()(masked.image, Segment("marks", mask), context=Context("", rng_for()))
+        return masked.with_image(np.where(mask[..., None], painted, masked.image))
+
+    def with_median_looks(self, image: RGBImage) -> RGBImage:
+        for label, value in zip(self.labels, self.values, strict=True):
+            image = image if value is None else LOOKS[label].moved(image, value)
+        return image
+
+
+def _widened_union(masked: MaskedImage, labels: Collection[str]) -> np.ndarray:
+    union = np.any([masked.region(label).mask for label in labels], axis=0)
+    return cv2.dilate(union.view(np.uint8), np.ones((3, 3), np.uint8))

@@ -1,0 +1,1 @@
+"""Says in words what a concept looks like."""

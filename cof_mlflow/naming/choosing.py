@@ -1,0 +1,70 @@
+"""Chooses the phrase that fits a concept's examples, or none. A wrong name is worse than none."""
+
+from collections.abc import Sequence
+
+import cv2
+import numpy as np
+from scipy.stats import zscore
+
+from cof_mlflow._util.hashing import rng_for
+from cof_mlflow.core.segment import Context, CueKind, Segment
+from cof_mlflow.edits.inpaint import Inpaint
+from cof_mlflow.imaging.region import Mask, RGBImage
+from cof_mlflow.naming.siglip import Siglip
+from cof_mlflow.naming.vocabulary import phrases_for_marks_only
+from cof_mlflow.segmenters.discover.concept import Concept
+from cof_mlflow.segmenters.discover.whitening import unit
+
+Example = tuple[RGBImage, Mask]
+
+EXAMPLES, _LEAST_EXAMPLES = 5, 3
+_SURROUNDINGS = 1.3  # A mark's crop is this many times as large as the mark.
+_LARGE_MARK = 0.15  # Of the picture.
+_SUBTRACTED = 0.7  # Of what lies under a mark. All of it would favour the opposite of a smear.
+# By how many standard deviations the best phrase must stand out from all of them.
+_CLEAR_FOR_MARK, _CLEAR_FOR_REGION = 3.9, 3.1
+
+
+def clear_winner(model: Siglip, examples: Sequence[Example], concept: Concept, phrases: list[str]) -> str | None:
+    if len(examples) < _LEAST_EXAMPLES:
+        return None
+    is_small = np.median([mask.mean() for _, mask in examples]) < _LARGE_MARK
+    if is_mark := concept.layer == "mark" and (is_small or concept.kind == CueKind.ARTEFACT):
+        with_it, without = zip(*map(_with_and_without, examples), strict=True)
+        seen = model.pictures(with_it) - _SUBTRACTED * model.pictures(without)
+    else:
+        seen = model.pictures([_alone(*example) for example in examples])
+    embeddings = model.phrases(phrases)
+    scores = zscore(unit(embeddings - embeddings.mean(axis=0)) @ seen.mean(axis=0))
+    if not is_mark:  # Any region that is cut out and enlarged resembles a blurred patch.
+        scores[np.isin(phrases, phrases_for_marks_only())] = 0
+    return phrases[scores.argmax()] if scores.max() >= (_CLEAR_FOR_MARK if is_mark else _CLEAR_FOR_REGION) else None
+
+
+def _with_and_without(example: Example) -> tuple[RGBImage, RGBImage]:
+    image, mask = example
+    stats = cv2.connectedComponentsWithStats(mask.view(np.uint8))[2]
+    left, top, width, height, _ = stats[1 + stats[1:, cv2.CC_STAT_AREA].argmax()]
+    window = _square(top + height / 2, left + width / 2, _SURROUNDINGS * max(width, height), mask.shape)
+    image, mask = image[window], mask[window]
+    if mask.all():
+        return image, image
+    painted = Inpaint(name="inpaint").build()(image, Segment("mark", mask), context=Context("", rng_for()))
+    return image, np.where(mask[..., None], painted, image)
+
+
+def _alone(image: RGBImage, mask: Mask) -> RGBImage:
+    """The region's box, with all else in the region's mean colour."""
+    left, top, width, height = cv2.boundingRect(mask.view(np.uint8))
+    plain = image[mask].mean(axis=0).astype(np.uint8)
+    return np.where(mask[..., None], image, plain)[top : top + height, left : left + width]
+
+
+def _square(row: float, column: float, side: float, shape: tuple[int, ...]) -> tuple[slice, ...]:
+    """Around this point, but moved and cut to fit into the picture."""
+    sides = [max(1, min(round(side), length)) for length in shape]
+    starts = [
+        int(np.clip(middle - own / 2, 0, length - own))
+        for middle, own, length in zip((row, column), sides, shape, strict=True)
+    ]
+    return tuple(slice(start, start + own) for start, own in zip(starts, sides, strict=True))
