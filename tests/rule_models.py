@@ -13,7 +13,6 @@ import numpy as np
 from cof_mlflow import GateResult, Segment, ShortcutTest
 from cof_mlflow.classifiers.classifier import Classifier
 from cof_mlflow.classifiers.loaded_model import LoadedModel
-from cof_mlflow.core.schema import read_table
 from cof_mlflow.datasets import open_dataset
 from cof_mlflow.execution.compute import compute_results
 from cof_mlflow.gating.evidence import check_coverage, check_predictions
@@ -61,7 +60,6 @@ class Judged(NamedTuple):
     results: object
     gate: GateResult
     calls: int
-    questions: object
 
     @property
     def verdicts(self):
@@ -72,10 +70,13 @@ class Judged(NamedTuple):
         return " ".join(check.reason for check in self.gate.checks)
 
 
+def rule_test(masked=("animal", "ground", "mark"), **settings):
+    return ShortcutTest(**{"segmenters": segmenter(*masked), "edits": "fill:90,90,90", "expect": "animal"} | settings)
+
+
 def judged(model, images, masked=("animal", "ground", "mark"), **test):
     """What `explain` and `gate --no-shortcuts` conclude, without the seconds that MLflow and the report take."""
-    test = ShortcutTest(**{"segmenters": segmenter(*masked), "edits": "fill:90,90,90", "expect": "animal"} | test)
-    calls = []
+    test, calls = rule_test(masked, **test), []
 
     def counted(batch):
         calls.append(len(batch))
@@ -86,11 +87,7 @@ def judged(model, images, masked=("animal", "ground", "mark"), **test):
     calls.clear()
     with tempfile.TemporaryDirectory() as folder:
         run = compute_results(classifier, open_dataset(images), test, Path(folder))
-        questions = read_table(Path(folder, "questions.parquet"))
     found = [*check_coverage(run.tables, test.expect), *check_predictions(run.tables)]
     return Judged(
-        run,
-        GateResult(checks_of([*found, *check_shortcuts(run.verdicts, run.out_of_budget, "RUN")])),
-        sum(calls),
-        questions,
+        run, GateResult(checks_of([*found, *check_shortcuts(run.verdicts, run.out_of_budget, "RUN")])), sum(calls)
     )

@@ -1,12 +1,10 @@
 """One cause gives one finding, and a strong cue hides no weaker one. `rule_models.py` describes the scenes."""
 
+import mlflow
 import numpy as np
-from rule_models import has_mark, has_snow, judged, scenes, species_of
+from rule_models import has_mark, has_snow, judged, rule_test, scenes, species_of
 
-from cof_mlflow.config.revising import revised_test
-from cof_mlflow.experiments import with_properties
-from cof_mlflow.verdicts.folding import fold
-from cof_mlflow.verdicts.rule import answer_questions
+from cof_mlflow import cof_table, explain, gate, review
 
 TWO_KINDS = np.arange(120) % 2
 ODD = range(1, 120, 2)
@@ -31,13 +29,20 @@ def test_a_look_whose_edit_erases_a_mark_is_folded_into_it():
     assert run.results.verdicts.folded == {"look-brightness": "mark"}
 
 
-def test_a_cue_that_the_mark_outweighs_is_found_in_the_same_run():
+def test_a_cue_that_the_mark_outweighs_is_found_in_the_same_run_and_stays_when_the_mark_is_accepted():
     def mark_or_warmth(batch):
         return ((batch[:, 3, 3, 1] < 10) | ~is_cool(batch) & (species_of(batch) == 1)).astype(int)
 
-    run = judged(mark_or_warmth, cooled(scenes(TWO_KINDS, marked=ODD), np.s_[::2]), looks="warmth")
-    row = run.results.verdicts.labels.set_index("label").loc["look-warmth"]
-    assert run.verdicts["mark"] == row["verdict"] == "shortcut" and row["experiment"] == "look apart"
+    run = explain(mark_or_warmth, cooled(scenes(TWO_KINDS, marked=ODD), np.s_[::2]), test=rule_test(looks="warmth"))
+    table = cof_table(run).set_index("label")
+    assert table.loc[["mark", "look-warmth"], "verdict"].tolist() == ["shortcut", "shortcut"]
+    assert table.loc["look-warmth", "evidence_edit"] == "match donor (findings taken out)" and not run.warnings
+    assert review(run, expect="mark").findings["label"].tolist() == ["look-warmth"]
+
+
+def test_a_cue_whose_removal_flips_unmarked_images_is_not_folded():
+    run = judged(lambda batch: (has_mark(batch) | (batch[:, 29, 16, 1] < 150)).astype(int), scenes(TWO_KINDS, ODD))
+    assert run.verdicts["mark"] == "shortcut" and run.verdicts["ground"] in ("shortcut", "suspected")
 
 
 def test_two_cues_that_each_suffice_stay_two_findings():
@@ -45,12 +50,22 @@ def test_two_cues_that_each_suffice_stay_two_findings():
     assert run.verdicts["mark"] == run.verdicts["ground"] == "shortcut" and not run.results.verdicts.folded
 
 
-def test_accepting_a_mark_brings_back_the_cue_that_was_folded_into_it():
-    """This model needs both cues. Without the mark the snow does nothing, so the snow must not pass with the mark."""
-    images = scenes(TWO_KINDS, marked=[*ODD, *range(0, 120, 4)], snowy=[*ODD, *range(2, 120, 4)])
-    run = judged(lambda batch: (has_mark(batch) & has_snow(batch)).astype(int), images)
-    ((weaker, stronger),) = run.results.verdicts.folded.items()
-    assert {weaker, stronger} == {"mark", "ground"} and not run.gate
-    test = revised_test(run.results.test, {"*": [stronger]}, {})
-    answers = fold(answer_questions(with_properties(run.questions), run.results.trials, 0.25), test.expect)
-    assert answers["folded_into"].isna().all() and answers.query("label == @weaker")["is_shown"].any()
+def test_a_folded_cue_is_not_let_through_with_its_finding(name):
+    """This model needs a mark and a cool picture. Without the mark the cast does nothing."""
+    images = cooled(scenes(TWO_KINDS), [*ODD, *range(2, 120, 4)])
+    images[[*ODD, *range(0, 120, 4)], 1:6, 1:6] = (255, 0, 255)
+
+    class Both(mlflow.pyfunc.PythonModel):
+        def predict(self, model_input):
+            red, blue = (model_input[:, 8:24, :8, channel].mean((1, 2)) for channel in (0, 2))
+            return ((model_input[:, 3, 3, 1] < 10) & (blue > 1.2 * red)).astype(int)
+
+    with mlflow.start_run():
+        logged = {"python_model": Both(), "pip_requirements": ["numpy"], "registered_model_name": name}
+        mlflow.pyfunc.log_model(name="model", metadata={"cof": {"preprocess": "raw", "resize": 32}}, **logged)
+    run = explain(f"models:/{name}/1", images, test=rule_test(looks="warmth"), no_samples=True)
+    assert cof_table(run).set_index("label").loc["look-warmth", "folded_into"] == "mark"
+    assert "look-warmth" not in " ".join(check.reason for check in gate(run, no_shortcuts=True).checks)
+    limited = gate(run, max="mark=1", alias="champion")
+    assert not limited and "look-warmth" in limited.checks[-1].reason
+    assert review(run, expect="mark").findings["label"].tolist() == ["look-warmth"]

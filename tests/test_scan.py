@@ -115,16 +115,19 @@ def test_scan_review_and_gate_two_versions(name, test, cof):
     report = Path(mlflow.artifacts.download_artifacts(f"runs:/{tags(name, 1)['cof_run_id']}/report.html")).read_text()
     assert "Examples of logo" in report and "mostly at the top left: 20 of 30 &#39;red&#39;" in report
 
-    kept = mlflow.MlflowClient().get_registered_model(name).tags
-    assert kept["cof_review_run_id"] == tags(name, 1)["cof_run_id"] and kept["cof_reviewed_by"] == getpass.getuser()
-    status, out, _ = cof("scan", "--model", register(name, 0), "--data", "elsewhere")
-    assert status == 0 and f"starts from the review that {kept['cof_reviewed_by']} made" in " ".join(out.split())
-    second = load_run(f"models:/{name}/2")
-    assert second.findings.empty and gate(second, no_shortcuts=True, alias="champion").outcome == "passed"
-    assert second.test.fingerprint == ShortcutTest.from_file("next.yaml").fingerprint
+    second = scan(register(name, 0), "elsewhere", test="next.yaml")
+    assert second.findings.empty and gate(second, no_shortcuts=True).outcome == "passed"
     changes = compare(f"models:/{name}/1", second).table.set_index("label")
     assert changes.loc["logo", ["baseline_verdict", "candidate_verdict"]].tolist() == ["shortcut", "no evidence"]
     assert "look-vignette" in changes.index
+
+    kept = mlflow.MlflowClient().get_registered_model(name).tags
+    assert kept["cof_review_run_id"] == tags(name, 1)["cof_run_id"] and kept["cof_reviewed_by"] == getpass.getuser()
+    status, out, _ = cof("scan", "--model", f"models:/{name}/2", "--data", "elsewhere", "--no-samples")
+    assert status == 0 and f"starts from the review that {kept['cof_reviewed_by']} made" in " ".join(out.split())
+    third = load_run(f"models:/{name}/2").test
+    assert (third.segmenters, third.expect) == (second.test.segmenters, {"*": ["animal"]})
+    assert third.edits_by_label == second.test.edits_by_label and len(third.looks) == 8  # The file tested only two.
     mlflow.MlflowClient().delete_run(kept["cof_review_run_id"])
     assert kept_review(name) is None
 

@@ -8,8 +8,8 @@ from cof_mlflow._util.settings import as_list
 from cof_mlflow.balancing.balance import Balancer
 from cof_mlflow.balancing.sources import by_class, read_sources
 from cof_mlflow.balancing.subjects import SubjectGuard
-from cof_mlflow.config.shortcut_test import ShortcutTest, discover_of, expected_labels
-from cof_mlflow.core.segment import REMAINDERS
+from cof_mlflow.config.shortcut_test import ShortcutTest, cue_kinds, discover_of, expected_labels
+from cof_mlflow.core.segment import REMAINDERS, SMALL_KINDS
 from cof_mlflow.datasets.dataset import Dataset
 from cof_mlflow.looks import LOOKS
 from cof_mlflow.pipeline.build import rebuild_editor, refuse_lost_functions
@@ -58,5 +58,6 @@ def make_balancer(
         refuse_lost_functions(test.segmenters, stored.lost_functions)
     sources = read_sources(dataset, Segmentation(test, cached_segmenter), cues, expected_labels(test.expect))
     masks_are_guesses = any(kind.kind in _PRETRAINED_SEGMENTERS for kind in test.segmenters)
-    guard = SubjectGuard(by_class(sources), expected_labels(test.expect), masks_are_guesses)
+    only_marks = all(cue_kinds(test).get(cue) in SMALL_KINDS for cue in regions)
+    guard = SubjectGuard(by_class(sources), expected_labels(test.expect), masks_are_guesses, only_marks)
     return Balancer(sources, cues, guard, make_editor, test.seed)

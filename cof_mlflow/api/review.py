@@ -161,7 +161,7 @@ def _log_review(
 
 def _check_nothing_is_hidden(before: Verdicts, after: Verdicts, names: dict[str, str], accepted: set[str]) -> None:
     """A cue that is joined with an expected one becomes expected too, and only --expect may accept a finding."""
-    for label in before.named(*CONCERNS):
+    for label in (*before.named(*CONCERNS), *before.folded):
         name = names.get(label, label)
         if name in names.values() and name not in accepted and name in set(after.labels.query("expected")["label"]):
             raise CofError(

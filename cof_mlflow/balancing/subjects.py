@@ -15,12 +15,18 @@ from cof_mlflow.imaging.region import Mask
 _FRAGMENT = 0.25
 # Without a subject, a change may cover these shares of the picture and of its middle, as a mark at the edge does.
 _SMALL_CHANGE, _SMALL_CHANGE_IN_MIDDLE, _MARGIN = 0.2, 0.1, 0.2
-_WHOLE_PICTURE = 0.9
+_WHOLE_PICTURE, _MARKS_IN_MIDDLE = 0.9, 0.3
 
 
 class SubjectGuard:
-    def __init__(self, classes: ImagesByClass, expected: Collection[str], masks_are_guesses: bool) -> None:
-        """`masks_are_guesses` if a pretrained segmenter drew them. It may give the subject to the scenery around it."""
+    def __init__(
+        self, classes: ImagesByClass, expected: Collection[str], masks_are_guesses: bool, only_marks: bool
+    ) -> None:
+        """`masks_are_guesses` if a pretrained segmenter drew them. It may give the subject to the scenery around it.
+
+        With `only_marks`, every cue is a small thing that lies on the photos already, wherever it is.
+        """
+        self._most_in_middle = _MARKS_IN_MIDDLE if only_marks else _SMALL_CHANGE_IN_MIDDLE
         self.expected = expected
         self._with_subject: set[str] = set()
         for members in classes.values():
@@ -42,4 +48,4 @@ class SubjectGuard:
         if self._trusts_masks and at_risk.mean() < _WHOLE_PICTURE:
             at_risk &= ~source.mask(labels)
         rows, columns = (slice(int(_MARGIN * side), side - int(_MARGIN * side)) for side in source.shape)
-        return bool(at_risk.mean() <= _SMALL_CHANGE and at_risk[rows, columns].mean() <= _SMALL_CHANGE_IN_MIDDLE)
+        return bool(at_risk.mean() <= _SMALL_CHANGE and at_risk[rows, columns].mean() <= self._most_in_middle)

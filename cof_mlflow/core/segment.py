@@ -28,6 +28,9 @@ class CueKind(StrEnum):
     FILE = "file"  # A property of the file, which only a scan of the data reports.
 
 
+SMALL_KINDS = (CueKind.ARTEFACT, CueKind.DETAIL)  # The marks.
+
+
 @dataclass(frozen=True, eq=False)
 class Segment:
     """A labelled mask in one image.

@@ -12,10 +12,11 @@ import pandas as pd
 
 from cof_mlflow.config.shortcut_test import EVERY_CLASS, ShortcutTest, cue_kinds, expected_labels
 from cof_mlflow.core.schema import LOOK_COLUMNS
+from cof_mlflow.core.segment import SMALL_KINDS
 from cof_mlflow.experiments.experiment import Cue, Question, Wording
 from cof_mlflow.experiments.image_pool import ImagePool
 from cof_mlflow.experiments.look import Look
-from cof_mlflow.experiments.neutralising import SMALL_KINDS, Neutraliser
+from cof_mlflow.experiments.neutralising import Neutraliser
 from cof_mlflow.experiments.pasting import MaskedImage, transplant
 from cof_mlflow.experiments.scores import LookInScores, TransplantInScores
 from cof_mlflow.experiments.transplant import ROLES, Paste, Transplant

@@ -7,14 +7,12 @@ import cv2
 import numpy as np
 
 from cof_mlflow._util.hashing import rng_for
-from cof_mlflow.config.shortcut_test import ShortcutTest, cue_kinds
-from cof_mlflow.core.segment import Context, CueKind, Segment
+from cof_mlflow.config.shortcut_test import ShortcutTest, cue_kinds, expected_labels
+from cof_mlflow.core.segment import SMALL_KINDS, Context, Segment
 from cof_mlflow.edits.inpaint import Inpaint
 from cof_mlflow.experiments.pasting import MaskedImage
 from cof_mlflow.imaging.region import RGBImage
 from cof_mlflow.looks import LOOKS
-
-SMALL_KINDS = (CueKind.ARTEFACT, CueKind.DETAIL)
 
 
 @dataclass(frozen=True)
@@ -26,7 +24,8 @@ class Neutraliser:
         """A scan may have split one mark into two concepts, so any other mark that touches these goes with them."""
         if not (present := [label for label in self.labels if label in masked.labels]):
             return masked
-        small = [label for label, kind in cue_kinds(test).items() if kind in SMALL_KINDS and label in masked.labels]
+        marks = {label for label, kind in cue_kinds(test).items() if kind in SMALL_KINDS}
+        small = marks.intersection(masked.labels) - expected_labels(test.expect)
         own, candidates = (_widened_union(masked, labels) for labels in (present, [*present, *small]))
         pieces = cv2.connectedComponents(candidates)[1]
         mask = np.isin(pieces, np.unique(pieces[own > 0]))

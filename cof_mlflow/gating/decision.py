@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 
 from cof_mlflow.gating.baseline import check_baseline
 from cof_mlflow.gating.evidence import check_coverage, check_predictions
@@ -78,7 +79,9 @@ def _findings(history: History, own: Entry, policy: Policy, failed_tests: set[st
     own_findings = findings_of(own.run) if own.run and policy.no_shortcuts else []
     named = {(own.test, finding.label, finding.verdict) for finding in own_findings}
     groups: dict[tuple[Entry, Verdict], list[StandingFinding]] = defaultdict(list)
-    for finding, entry in history.standing_findings:
+    # A limit lets its own cue through, and not those that were folded into it.
+    limited = dict.fromkeys(one.entry for one in history.standing_findings if one.finding.label in policy.limits)
+    for finding, entry in chain(history.standing_findings, *map(history.standing_folded, limited)):
         is_asked = policy.moves_alias or entry.test in failed_tests
         blocks = policy.no_shortcuts or (is_asked and not _is_allowed(finding.label, entry, own, policy))
         if blocks and (key := (entry.test, finding.label, finding.verdict)) not in named:

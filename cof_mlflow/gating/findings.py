@@ -72,6 +72,13 @@ def findings_of(run: Run) -> list[Finding]:
     ]
 
 
+def folded_cues_of(run: Run) -> list[Finding]:
+    """Each swayed the model, though only through a finding. If that is let through, it is a suspicion of its own."""
+    concepts = concepts_by_label(run.test)
+    digests = {label: concepts[label].digest if label in concepts else None for label in run.verdicts.folded}
+    return [Finding(label, Verdict.SUSPECTED, (), None, digest) for label, digest in digests.items()]
+
+
 def label_in(run: Run, finding: Finding, *, is_review: bool) -> str | None:
     """What another run calls the finding's cue. None if it has no such concept."""
     if finding.concept is not None:

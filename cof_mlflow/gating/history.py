@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from pydantic import BaseModel
 
-from cof_mlflow.gating.findings import Finding, Run, accepts, clears, has_images_of, label_in
+from cof_mlflow.gating.findings import Finding, Run, accepts, clears, folded_cues_of, has_images_of, label_in
 from cof_mlflow.gating.reasons import Outcome
 from cof_mlflow.verdicts.verdict import CONCERNS, Verdict
 
@@ -80,13 +80,21 @@ class History:
     @cached_property
     def standing_findings(self) -> list[StandingFinding]:
         """The findings that no other run has accepted or cleared: the gravest first, and then the newest."""
-        standing = [
-            StandingFinding(finding, entry)
-            for entry in sorted(self.entries.values(), key=lambda entry: (-entry.started_at, -entry.reviewed_at))
-            for finding in entry.findings
-            if not any(self._settles(other, finding, entry) for other in self.entries.values() if other is not entry)
-        ]
+        standing = []
+        for entry in sorted(self.entries.values(), key=lambda entry: (-entry.started_at, -entry.reviewed_at)):
+            own = self._unsettled(entry.findings, entry)
+            standing += own + (self.standing_folded(entry) if len(own) < len(entry.findings) else [])
         return sorted(standing, key=lambda one: CONCERNS.index(one.finding.verdict))
+
+    def standing_folded(self, entry: Entry) -> list[StandingFinding]:
+        """The run's folded cues. They are listed only once one of its findings no longer stands in for them."""
+        return self._unsettled(folded_cues_of(entry.run), entry) if entry.run else []
+
+    def _unsettled(self, findings: Sequence[Finding], entry: Entry) -> list[StandingFinding]:
+        others = [other for other in self.entries.values() if other is not entry]
+        return [
+            StandingFinding(one, entry) for one in findings if not any(self._settles(run, one, entry) for run in others)
+        ]
 
     def _settles(self, other: Entry, finding: Finding, source: Entry) -> bool:
         if other.is_deleted or not other.images:  # A run that never finished has no images.

@@ -17,7 +17,7 @@ def repairable(verdicts: Verdicts, test: ShortcutTest) -> list[str]:
     cues = [label for label in findings if test.expect or verdicts.kinds.get(label) in _NEVER_THE_SUBJECT]
     # An artefact that is folded into a finding is another part of the same mark.
     parts = [label for label in verdicts.folded if verdicts.kinds.get(label) == CueKind.ARTEFACT]
-    return cues + [label for label in parts if verdicts.folded[label] in cues]
+    return cues + [label for label in parts if cues and label not in expected_labels(test.expect)]
 
 
 def suspected_marks_and_looks(verdicts: Verdicts, test: ShortcutTest) -> list[str]:
@@ -37,7 +37,8 @@ def with_backgrounds_joined(cues: list[str], test: ShortcutTest) -> tuple[list[s
 
 
 def still_swaying(verdicts: Verdicts, cues: Collection[str], tolerance: float) -> list[str]:
-    return [label for label in (*verdicts.named(*FINDINGS), *_probable(verdicts, tolerance)) if label in cues]
+    swaying = (*verdicts.named(*FINDINGS), *verdicts.folded, *_probable(verdicts, tolerance))
+    return [label for label in swaying if label in cues]
 
 
 def _probable(verdicts: Verdicts, tolerance: float) -> list[str]:

@@ -10,7 +10,7 @@ import mlflow
 import numpy as np
 from numpy.typing import NDArray
 
-from cof_mlflow.repairing.trainer import Batch, Floats, Head, Link
+from cof_mlflow.repairing.trainer import PAIR_WEIGHT, Batch, Floats, Head, Link
 
 _DECAYS = 0.9, 0.999  # Of Adam's running means of the gradient and of its square.
 
@@ -67,8 +67,10 @@ class MlpTrainer:
         return values
 
     def _gradients(self, batch: Batch) -> list[Floats]:
-        """Of the cross-entropy, for each parameter."""
-        slope, gradients = (self.outputs(batch.inputs) - batch.targets) * batch.weights[:, None], list[Any]()
+        """For each parameter, of the cross-entropy with the true classes and with the answer to the picture's twin."""
+        scores, gradients = self.outputs(batch.inputs), list[Any]()
+        twins = scores.reshape(-1, 2, scores.shape[1])[:, ::-1].reshape(scores.shape)
+        slope = (scores - batch.targets + 2 * PAIR_WEIGHT * (scores - twins)) * batch.weights[:, None]
         for (weight, _), values in zip(self._layers[::-1], self._layer_inputs(batch.inputs)[::-1], strict=True):
             gradients[:0] = values.T @ slope / len(slope), slope.mean(0)
             slope = slope @ weight.T * (values > 0)

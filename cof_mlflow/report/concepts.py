@@ -44,7 +44,7 @@ def describe_concepts(
                 label=label,
                 kind=concept.kind,
                 suggested_name=suggested_names.get(label),
-                looks_like_subject=names_a_class(suggested_names.get(label, ""), images),
+                looks_like_subject=concept.layer != "mark" and names_a_class(suggested_names.get(label, ""), images),
                 images=len(own),
                 area=places["area"].median() if len(own) else 0,
                 position=next(iter(usual.index[usual >= _USUAL_PLACE]), None),

@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from cof_mlflow.analysis.consequences import classes_concerned, consequences
-from cof_mlflow.config.shortcut_test import EVERY_CLASS
+from cof_mlflow.config.shortcut_test import EVERY_CLASS, concepts_by_label
 from cof_mlflow.core.segment import LOOK_PREFIX, REMAINDERS, UNRECOGNISED, CueKind
 from cof_mlflow.execution.compute import RunResults
 from cof_mlflow.experiments import EXPERIMENTS
@@ -173,7 +173,9 @@ class Conclusion:
             command, flags = "repair", "--data TRAINING_IMAGES"
         elif verdict == Verdict.RELIED_ON:
             text = "A model should rely on its subject. Look at the report's pictures, and accept each legitimate cue:"
-            likely = [one.label for one in self._concepts if one.kind == CueKind.SUBJECT or one.looks_like_subject]
+            # A small thing on the subject may be a pen mark, so it is never offered.
+            concepts = concepts_by_label(self._run.test).items()
+            likely = [label for label, one in concepts if one.kind == CueKind.SUBJECT and one.layer != "mark"]
             subjects = [name for name in self._verdicts.named(*CONCERNS) if name in likely] or likely or ["CUE"]
             command, flags = "review", " ".join(f"--expect {shlex.quote(name)}" for name in subjects)
             flags += "" if self._keeps_review else f" --out {'scan' if self._verdicts.kinds else 'test'}.yaml"

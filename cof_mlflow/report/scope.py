@@ -81,8 +81,7 @@ def _behind_findings(verdicts: Verdicts) -> list[str]:
     """Marks and looks are taken out of the pictures, to test the other cues apart from them. Scenery cannot be."""
     lines = []
     if folded := verdicts.folded:
-        text = f"Whether {quoted(folded)} would still matter after a fix. Each swayed the model only through"
-        lines.append(f"{text} {quoted(dict.fromkeys(folded.values()))}.")
+        lines.append(f"Whether {quoted(folded)} would matter after a fix. Each swayed only through a stronger finding.")
     scenery = [label for label in verdicts.named(*FINDINGS) if verdicts.kinds.get(label) in (None, CueKind.BACKGROUND)]
     if scenery and len(verdicts.cleared):
         lines.append(f"A weaker cue that may be outweighed by {quoted(scenery)}, so test again after a fix.")

@@ -11,12 +11,13 @@ from mlflow import MlflowClient
 from cof_mlflow._util.errors import CofError
 from cof_mlflow._util.log import logger
 from cof_mlflow.config.shortcut_test import ShortcutTest, discover_of
+from cof_mlflow.pipeline.fitting import with_concepts
+from cof_mlflow.tracking.concepts import SCAN
 from cof_mlflow.tracking.errors import mlflow_errors
 from cof_mlflow.tracking.stored_run import StoredRun
 from cof_mlflow.tracking.unity_catalog import short_tag
 
 _RUN_TAG = "cof_review_run_id"
-_OF_ONE_RUN = ("classifier", "columns", "window")  # Another version, or other data, may need other values.
 
 
 class KeptReview(NamedTuple):
@@ -25,7 +26,7 @@ class KeptReview(NamedTuple):
 
 
 def keep_review(review: StoredRun, model_name: str) -> None:
-    if not discover_of(review.test) or review.lost_functions:
+    if not discover_of(review.test):
         return
     tags = {_RUN_TAG: review.run_id, "cof_reviewed_by": review.author, "cof_reviewed_at": _time_of(review)}
     try:
@@ -47,12 +48,22 @@ def kept_review(model_name: str) -> KeptReview | None:
     try:
         if (review := StoredRun(run_id)).is_deleted():
             raise CofError(f"Its run {run_id} is deleted.")
-        settings = {key: value for key, value in review.test if key not in _OF_ONE_RUN}
+        test = _scan_with(review.test)
     except CofError as error:
         logger.warning(f"The scan starts without the review of {model_name}. {error}")
         return None
     description = f"This scan starts from the review that {review.author} made on {_time_of(review)} (run {run_id})."
-    return KeptReview(ShortcutTest(**settings), description)
+    return KeptReview(test, description)
+
+
+def _scan_with(reviewed: ShortcutTest) -> ShortcutTest:
+    """The built-in scan, with only what the review was about. A lenient test must not weaken every later scan."""
+    kept = {"expect": reviewed.expect, "vocabulary": reviewed.vocabulary, "labels": {"merge": reviewed.labels.merge}}
+    test = ShortcutTest(name=SCAN, segmenters="discover", looks="all", **kept)
+    blank, fitted = discover_of(test), discover_of(reviewed)
+    if blank is None or fitted is None:
+        raise CofError("Its run has no concepts.")
+    return with_concepts(test, blank, fitted)
 
 
 def _time_of(run: StoredRun) -> str:

@@ -102,7 +102,10 @@ def attach_review(review: StoredRun, reviewed: StoredRun) -> None:
         attach_run(review, copy_metrics=False, as_current=bool(same_trials.intersection(history.current)))
         if same_trials.isdisjoint(history.current):
             logger.info("The review is in the version's history. The attached run stays.")
-        keep_review(review, version_of(review).name)
+        else:
+            keep_review(review, version_of(review).name)
+            return
+    logger.info("The reviewed run is not attached, so later scans do not start from this review. --out saves it.")
 
 
 def link_comparison(run: StoredRun, page: str) -> None:

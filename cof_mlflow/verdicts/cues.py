@@ -43,7 +43,7 @@ def judge_cues(
         kinds: What sort of thing each of a scan's cues is.
         run_images: The number of different images in the run.
     """
-    answers = fold(_with_both_measures(answers.assign(expected=expected_mask(answers, expect))), expect)
+    answers = fold(_with_both_measures(answers.assign(expected=expected_mask(answers, expect))), expect, kinds)
     answers = answers.assign(more_images=np.ceil(run_images * (answers["more_data"] - 1) / 10) * 10)
     context = answers[answers["label"] == CONTEXT].groupby(["label", "class"], dropna=False, as_index=False)["images"]
     holders = pd.concat([holders, context.max().assign(usable=lambda rows: rows["images"], made=np.inf)])

@@ -70,7 +70,7 @@ class Verdicts:
 
     @property
     def folded(self) -> dict[str, str]:
-        """The cues that swayed the model only through a finding, each with that finding."""
+        """The cues that swayed the model only through findings, each with the names of those."""
         return dict(self.labels[["label", "folded_into"]].dropna().to_numpy())
 
     @property
