@@ -43,7 +43,7 @@ def scan(model: ModelLike | None, data: DataLike, **options: Unpack[ScanOptions]
     Example:
         >>> run = cof.scan(None, "photos", segmenter="grid:1")
         >>> run.finding
-        "'look-warmth' gives the class 'horse' away: its images are warmer than the others (AUC 1.00, ..."
+        "'look-warmth' (a colour cast) gives the class 'horse' away: its images are warmer than the others ..."
     """
     review = None if options["test"] is not None or as_list(options["segmenter"]) else _review_of(model)
     test = review.test if review else _scan_test(options["test"])

@@ -7,7 +7,7 @@ from cof_mlflow.report.cue_tables import sway_cell
 from cof_mlflow.report.formats import as_text
 from cof_mlflow.report.summary_text import wrapped
 from cof_mlflow.report.wording import quoted
-from cof_mlflow.verdicts.verdict import FINDINGS, Verdict, Verdicts
+from cof_mlflow.verdicts.verdict import CONCERNS, FINDINGS, Verdict, Verdicts
 
 MEASURES = {"sway": "sway", "with_cue": "accuracy with it", "without_cue": "without it", "worst_class": "worst class"}
 
@@ -27,8 +27,12 @@ def describe_changes(changes: pd.DataFrame, images: int) -> str:
 def describe_test(cues: list[str], before: Verdicts, after: Verdicts, accuracies: list[float | None]) -> str:
     """What the held-out images say of the new model. `accuracies` are the old and the new model's on them."""
     sentences = [
-        f"On the held-out images, '{cue}' was {_verdict(before, cue)}, and now {_verdict(after, cue)}." for cue in cues
+        f"'{cue}' was {_verdict(before, cue)}, and is now {_verdict(after, cue)}."
+        if cue in before.named(*CONCERNS)
+        else f"'{cue}' was repaired too, and is now {_verdict(after, cue)}."
+        for cue in cues
     ]
+    sentences[0] = f"On the held-out images, {sentences[0]}"
     old, new = accuracies
     if old is not None and new is not None:
         sentences.append(f"Accuracy on them goes from {old:.1%} to {new:.1%}.")
