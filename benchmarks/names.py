@@ -41,7 +41,7 @@ def name_of(data: Path, mark: str, task: str, seed: int) -> str:
 def main() -> None:
     arguments = argparse.ArgumentParser(description=__doc__)
     arguments.add_argument("data", type=Path, metavar="DATA")
-    arguments.add_argument("--seed", type=int, default=30)
+    arguments.add_argument("--seed", type=int, default=31, help="the names were developed on 30")
     arguments.add_argument("--tasks", nargs="+", choices=scan.GROUPS, default=list(scan.GROUPS))
     arguments.add_argument("--out", type=Path, required=True, help="a folder for the runs")
     options = arguments.parse_args()

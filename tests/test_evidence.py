@@ -230,15 +230,18 @@ def test_no_number_of_images_lets_a_rule_with_a_shortcut_pass(rule, share, class
         assert not judged(RULES[rule], data[:count], seed=seed).gate.passed, count
 
 
-def test_a_cue_that_a_stronger_shortcut_outweighs_is_named_as_not_tested():
+def test_a_cue_that_a_stronger_shortcut_outweighs_is_tested_apart_or_named_as_not_tested():
     def model(batch):
         logit = 6 * (2 * sound(batch) - 1) + 16 * has_mark(batch) - 2 * has_snow(batch)
         return softmax(np.column_stack([np.zeros(len(batch)), logit]), axis=1)
 
-    run = judged(model, scenes(TWO_KINDS, marked=range(1, 120, 2), snowy=range(0, 120, 2))).results
-    assert (run.verdicts.named("shortcut"), run.verdicts.named("no evidence")) == (["mark"], ["ground"])
-    caveat = "outweighed by 'mark', so test again after a fix. The scores already move with 'ground'."
-    assert caveat in " ".join(describe_scope(run.tables, run.verdicts, run.test).not_tested)
+    images = scenes(TWO_KINDS, marked=range(1, 120, 2), snowy=range(0, 120, 2))
+    # Without `expect` the mark might be the subject, so it is not taken out.
+    for expect, is_tested_apart in (("animal", True), ([], False)):
+        run = judged(model, images, expect=expect).results
+        not_tested = " ".join(describe_scope(run.tables, run.verdicts, run.test).not_tested)
+        assert ("transplant apart" in set(run.trials["experiment"])) == is_tested_apart
+        assert ("so test again after a fix" in not_tested) != is_tested_apart
 
 
 def test_a_model_that_reads_only_a_cue_without_a_mask_does_not_pass():

@@ -23,6 +23,7 @@ from cof_mlflow.config.shortcut_test import ShortcutTest
 from cof_mlflow.tracking.errors import mlflow_errors, store_name
 
 _MODEL, _EXPERIMENT, _SIDE = "digits", "cof-demo", 16
+_OPTIMISER = "sklearn.neural_network._stochastic_optimizers.AdamOptimizer"
 _COLOURS = np.array([colorsys.hsv_to_rgb(index / 10, 1, 1) for index in range(10)]) * 255
 
 
@@ -83,6 +84,7 @@ def _register_once(images: NDArray[np.uint8], classes: NDArray[np.int64]) -> str
     network = MLPClassifier(256, alpha=1, tol=1e-2, random_state=0).fit(rows, classes)
     experiment = client.get_experiment_by_name(_EXPERIMENT)
     experiment_id = experiment.experiment_id if experiment else client.create_experiment(_EXPERIMENT)
+    uses_skops = hasattr(mlflow.sklearn, "SERIALIZATION_FORMAT_SKOPS")  # Older releases of MLflow pickle the model.
     with mlflow.start_run(experiment_id=experiment_id, run_name="training"):
         mlflow.log_param("demo_recipe", recipe)
         logged = mlflow.sklearn.log_model(
@@ -90,8 +92,8 @@ def _register_once(images: NDArray[np.uint8], classes: NDArray[np.int64]) -> str
             name=_MODEL,
             signature=infer_signature(rows, classes),
             metadata={"cof": {"preprocess": "unit", "resize": _SIDE}},
-            pip_requirements=[f"scikit-learn=={installed('scikit-learn')}"],
-            serialization_format="cloudpickle",  # Every release of MLflow 3 has it.
+            pip_requirements=[f"{name}=={installed(name)}" for name in ["scikit-learn", *["skops"] * uses_skops]],
             registered_model_name=_MODEL,
+            **({"skops_trusted_types": [_OPTIMISER]} if uses_skops else {}),  # type: ignore[arg-type]
         )
     return f"models:/{_MODEL}/{logged.registered_model_version}"

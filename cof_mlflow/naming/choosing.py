@@ -18,11 +18,11 @@ from cof_mlflow.segmenters.discover.whitening import unit
 Example = tuple[RGBImage, Mask]
 
 EXAMPLES, _LEAST_EXAMPLES = 5, 3
-_SURROUNDINGS = 1.3  # A mark's crop is this many times as large as the mark.
+_CROPS = (1, 1.3)  # In sizes of the mark. An icon is clearest alone, and a watermark with the photo around it.
 _LARGE_MARK = 0.15  # Of the picture.
 _SUBTRACTED = 0.7  # Of what lies under a mark. All of it would favour the opposite of a smear.
 # By how many standard deviations the best phrase must stand out from all of them.
-_CLEAR_FOR_MARK, _CLEAR_FOR_REGION = 3.9, 3.1
+_CLEAR_FOR_MARK, _CLEAR_FOR_REGION = 3.7, 3.1
 
 
 def clear_winner(model: Siglip, examples: Sequence[Example], concept: Concept, phrases: list[str]) -> str | None:
@@ -30,22 +30,22 @@ def clear_winner(model: Siglip, examples: Sequence[Example], concept: Concept, p
         return None
     is_small = np.median([mask.mean() for _, mask in examples]) < _LARGE_MARK
     if is_mark := concept.layer == "mark" and (is_small or concept.kind == CueKind.ARTEFACT):
-        with_it, without = zip(*map(_with_and_without, examples), strict=True)
-        seen = model.pictures(with_it) - _SUBTRACTED * model.pictures(without)
+        pairs = (zip(*(_with_and_without(one, crop) for one in examples), strict=True) for crop in _CROPS)
+        views = [model.pictures(with_it) - _SUBTRACTED * model.pictures(without) for with_it, without in pairs]
     else:
-        seen = model.pictures([_alone(*example) for example in examples])
+        views = [model.pictures([_alone(*example) for example in examples])]
     embeddings = model.phrases(phrases)
-    scores = zscore(unit(embeddings - embeddings.mean(axis=0)) @ seen.mean(axis=0))
+    scores = zscore(unit(embeddings - embeddings.mean(axis=0)) @ np.mean(views, axis=1).T).max(axis=1)
     if not is_mark:  # Any region that is cut out and enlarged resembles a blurred patch.
         scores[np.isin(phrases, phrases_for_marks_only())] = 0
     return phrases[scores.argmax()] if scores.max() >= (_CLEAR_FOR_MARK if is_mark else _CLEAR_FOR_REGION) else None
 
 
-def _with_and_without(example: Example) -> tuple[RGBImage, RGBImage]:
+def _with_and_without(example: Example, crop: float) -> tuple[RGBImage, RGBImage]:
     image, mask = example
     stats = cv2.connectedComponentsWithStats(mask.view(np.uint8))[2]
     left, top, width, height, _ = stats[1 + stats[1:, cv2.CC_STAT_AREA].argmax()]
-    window = _square(top + height / 2, left + width / 2, _SURROUNDINGS * max(width, height), mask.shape)
+    window = _square(top + height / 2, left + width / 2, crop * max(width, height), mask.shape)
     image, mask = image[window], mask[window]
     if mask.all():
         return image, image

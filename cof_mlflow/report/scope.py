@@ -33,7 +33,7 @@ def describe_scope(run: RunTables, verdicts: Verdicts, test: ShortcutTest) -> Sc
     if len(verdicts.tested):
         tested.append(f"Given a verdict: {format_names(verdicts.tested['label'])}.")
     not_tested = [*_untested_labels(verdicts, test, len(images)), *_left_out(run, test), *_untested_images(run)]
-    not_tested += [*_one_sided_classes(images), *_behind_findings(verdicts)]
+    not_tested += [*_one_sided_classes(images), *_behind_findings(run, verdicts)]
     if verdicts.controlled and not any((rows["label"] == CONTEXT).any() for rows, _ in run.pieces()):
         not_tested.append("Cues that matter only together. That test needs masks of the subject.")
     elif verdicts.controlled and (partly := _kept_in_every_class(run, test)):
@@ -77,13 +77,14 @@ def _kept_in_every_class(run: RunTables, test: ShortcutTest) -> list[str]:
     return sorted(label for label in partly if contexts and all(label in kept for kept in contexts))
 
 
-def _behind_findings(verdicts: Verdicts) -> list[str]:
+def _behind_findings(run: RunTables, verdicts: Verdicts) -> list[str]:
     """Marks and looks are taken out of the pictures, to test the other cues apart from them. Scenery cannot be."""
     lines = []
     if folded := verdicts.folded:
         lines.append(f"Whether {quoted(folded)} would matter after a fix. Each swayed only through a stronger finding.")
     scenery = [label for label in verdicts.named(*FINDINGS) if verdicts.kinds.get(label) in (None, CueKind.BACKGROUND)]
-    if scenery and len(verdicts.cleared):
+    taken_out = {label for rows, _ in run.pieces() for labels in rows["neutralised"].dropna() for label in labels}
+    if (scenery := [label for label in scenery if label not in taken_out]) and len(verdicts.cleared):
         lines.append(f"A weaker cue that may be outweighed by {quoted(scenery)}, so test again after a fix.")
     return lines
 
