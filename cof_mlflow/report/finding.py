@@ -176,7 +176,7 @@ class Conclusion:
             # A small thing on the subject may be a pen mark, so it is never offered.
             concepts = concepts_by_label(self._run.test).items()
             likely = [label for label, one in concepts if one.kind == CueKind.SUBJECT and one.layer != "mark"]
-            subjects = [name for name in self._verdicts.named(*CONCERNS) if name in likely] or likely or ["CUE"]
+            subjects = [name for name in self._verdicts.named(*CONCERNS) if name in likely] or ["CUE"]
             command, flags = "review", " ".join(f"--expect {shlex.quote(name)}" for name in subjects)
             flags += "" if self._keeps_review else f" --out {'scan' if self._verdicts.kinds else 'test'}.yaml"
         elif (
