@@ -164,7 +164,7 @@ def _judged(
     rows[_SCORE_COLUMNS] = scores.where(pd.Series(verdict == Verdict.NO_EVIDENCE), rows[_SCORE_COLUMNS], axis=0)
     return rows.assign(
         verdict=verdict,
-        folded_into=rows["folded_into"].where(verdict == Verdict.NO_EVIDENCE),
+        folded_into=rows["folded_into"].where(np.isin(verdict, [Verdict.NO_EVIDENCE, Verdict.TOO_FEW])),
         unseen=rows["high"].where(verdict == Verdict.NO_EVIDENCE),
         more_images=rows["more_images"].where((verdict == Verdict.SUSPECTED) & (rows["images_tried"] > 1)),
         not_tested_because=gap.fillna(Gap.FEW_TRIALS.value).where(verdict == Verdict.TOO_FEW),
