@@ -15,6 +15,7 @@ dependencies:
       - joblib>=1.3
       - matplotlib>=3.8
       - mlflow>=3.1.4,<4
+      - noto-cjk-sans-otc>=0.0.1
       - numpy>=1.26.4
       - opencv-python-headless>=4.9
       - packaging>=23

@@ -74,7 +74,7 @@ def rule_test(masked=("animal", "ground", "mark"), **settings):
     return ShortcutTest(**{"segmenters": segmenter(*masked), "edits": "fill:90,90,90", "expect": "animal"} | settings)
 
 
-def judged(model, images, masked=("animal", "ground", "mark"), **test):
+def judged(model, images, masked=("animal", "ground", "mark"), dataset=None, **test):
     """What `explain` and `gate --no-shortcuts` conclude, without the seconds that MLflow and the report take."""
     test, calls = rule_test(masked, **test), []
 
@@ -86,7 +86,7 @@ def judged(model, images, masked=("animal", "ground", "mark"), **test):
     classifier = Classifier(loaded, test.classifier, images[:4], [])
     calls.clear()
     with tempfile.TemporaryDirectory() as folder:
-        run = compute_results(classifier, open_dataset(images), test, Path(folder))
+        run = compute_results(classifier, dataset or open_dataset(images), test, Path(folder))
     found = [*check_coverage(run.tables, test.expect), *check_predictions(run.tables)]
     return Judged(
         run, GateResult(checks_of([*found, *check_shortcuts(run.verdicts, run.out_of_budget, "RUN")])), sum(calls)

@@ -134,6 +134,21 @@ def test_a_finding_becomes_a_registered_version_that_passes_the_gate(name, clien
     assert gate(uri, no_shortcuts=True, baseline=run, alias="champion")
 
 
+def test_a_probe_is_repaired(name):
+    """The mark makes the top of the picture dark, as letterbox bars do, and no held-out image has it."""
+    make_data(cues=())
+    network = linear_network()
+    with torch.no_grad():
+        weights = network[1].weight.view(2, 3, 16, 16)
+        weights[:, :, :4], weights[1, :, :2] = 0, 0.2
+        network[1].bias[1] -= 0.2 * 96 * 120 / 255
+    test = ShortcutTest(probes=["letterbox"])
+    run = explain(log_torch(name, network), "held-out", test=test, **TEST)
+    assert run.findings[["label", "verdict", "class"]].to_numpy().tolist() == [["probe-letterbox", "shortcut", "horse"]]
+    fixed = repair(run, "train")
+    assert fixed.explanation.findings.empty and fixed.explanation.metrics["cof_accuracy"] > 0.9
+
+
 class Pooled(nn.Module):
     """Its last layer sees one feature, in which the mark and the animal are mixed."""
 

@@ -4,6 +4,7 @@ import getpass
 import json
 import shlex
 from pathlib import Path
+from types import SimpleNamespace
 
 import mlflow
 import numpy as np
@@ -292,3 +293,26 @@ def test_a_subject_may_reach_the_border_and_a_band_across_the_picture_is_none(pl
     patches = np.zeros((16, 16), bool)
     patches[place] = True
     assert Scenery([], patches.reshape(1, -1)).is_subject == is_subject
+
+
+@pytest.mark.full_report
+def test_a_mark_that_only_the_training_images_have(name, test, cof):
+    held_out, training = write_photos("clean", marked=0), write_photos("train", 80, marked=30, seed=1)
+    model = register(name, 1)
+    run = scan(model, held_out, test=test, train=training)
+    mark = label_at(SimpleNamespace(segments=run.training_segments), "train:red/000.png", 3, 3)
+    row = cof_table(run, label=mark).iloc[0]
+    assert row[["verdict", "evidence", "evidence_class"]].tolist() == ["relied on", "training transplant", "red"]
+    assert set(run.results["image_id"]) <= set(run.images["image_id"]) and len(run.images) == 60
+    listed = cof("images", run.run_id, "--label", mark)[1].split()
+    assert {str(Path(f"train/red/{number:03}.png").resolve()) for number in range(0, 60, 2)} <= set(listed)
+    assert cof("images", run.run_id, "--label", mark, "--train", training)[1].split() == listed
+    assert mlflow.artifacts.load_image(f"runs:/{run.run_id}/finding.png").width
+    drawn = run.results["label"].str.startswith("probe-")
+    assert 0 < drawn.mean() <= 0.15 and run.results.loc[drawn, "label"].nunique() == 9
+
+    animals = sorted({label_at(run, image_id, 24, 24) for image_id in run.images["image_id"]})
+    reviewed = review(run, expect=animals, rename={mark: "stamp"})
+    assert reviewed.findings.iloc[0][["label", "verdict"]].tolist() == ["stamp", "shortcut"]
+    with pytest.raises(CofError, match="held out too"):
+        scan(model, held_out, test=test, train=held_out)

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import special, stats
 
-from cof_mlflow.analysis.selection import distinct_images, look_values
+from cof_mlflow.analysis.selection import distinct_images, look_values, one_per_unit
 from cof_mlflow.analysis.statistics import auc_interval
 from cof_mlflow.config.shortcut_test import ShortcutTest, concepts_by_label, cue_kinds
 from cof_mlflow.core.segment import UNRECOGNISED, CueKind
@@ -40,7 +40,7 @@ def association_table(images: pd.DataFrame, segments: pd.DataFrame, test: Shortc
     it where `direction` names the low side. `in_class` and `elsewhere` are the shares of images that have a region or
     a format. `p_value` allows for all cues and classes, and for a concept's having been chosen by the classes.
     """
-    images = distinct_images(images).set_index("image_id", drop=False)
+    images = one_per_unit(distinct_images(images)).set_index("image_id", drop=False)
     sizes = images["true_class"].value_counts()
     classes = images["true_class"].where(images["true_class"].isin(sizes.index[sizes >= _MIN_CLASS])).dropna()
     kinds, concepts, rows = cue_kinds(test), concepts_by_label(test), []

@@ -40,12 +40,15 @@ def count_table(run: RunTables, by: Sequence[str] = (), selection: Selection | N
             return table.groupby(groups, dropna=False)[column].transform("sum")
         return pd.Series(table[column].sum(), table.index)
 
+    unit_size = table["group_unit_sizes"] / table["images"]
     intervals = {
         "share": share_interval(
-            table["flip"], group_total("flip"), table["squares"], table["products"], group_total("products")
+            table["flip"], group_total("flip"), table["squares"], table["products"], group_total("products"), unit_size
         ),
-        "of_images": ratio_interval(table["flipped"], table["images"]),
-        "when_present": ratio_interval(table["flipped"], table["present"]),
+        "of_images": ratio_interval(table["flipped"], table["images"], unit_size=unit_size),
+        "when_present": ratio_interval(
+            table["flipped"], table["present"], unit_size=table["unit_sizes"] / table["present"]
+        ),
     }
     return table[keys].assign(
         count=table["flip"],
@@ -77,8 +80,8 @@ def sum_counts(run: RunTables, by: Sequence[str], selection: Selection) -> pd.Da
     sums = run.total(lambda piece: _sums_of_piece(piece, by, selection)).reset_index()
     images, (groups, _) = selection.images(run.images), _key_columns(by)
     if not groups:
-        return sums.assign(images=len(images))
-    sizes = images.groupby(groups, dropna=False).size().reset_index(name="images")
+        return sums.assign(images=len(images), group_unit_sizes=images["unit_size"].sum())
+    sizes = images.groupby(groups, dropna=False)["unit_size"].agg(images="size", group_unit_sizes="sum").reset_index()
     return sums.astype(sizes[groups].dtypes).merge(sizes, how="left", on=groups)
 
 
@@ -98,6 +101,8 @@ def _sums_of_piece(piece: Piece, by: Sequence[str], selection: Selection) -> pd.
     flips = per_image["flip"]
     per_image = per_image.assign(
         present=per_image["made"] > 0,
+        unit_sizes=(per_image["made"] > 0)
+        * images.set_index("image_id")["unit_size"][per_image["image_id"]].to_numpy(),
         flipped=flips > 0,
         squares=flips**2,
         products=flips * per_image.groupby("image_id")["flip"].transform("sum"),

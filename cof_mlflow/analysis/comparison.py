@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from cof_mlflow.analysis.run_tables import RunTables
-from cof_mlflow.analysis.selection import counted_edits, explained_images
+from cof_mlflow.analysis.selection import counted_edits, explained_images, unit_sizes
 from cof_mlflow.analysis.statistics import change_interval, holm, sign_test
 from cof_mlflow.verdicts.rule import ALPHA
 from cof_mlflow.verdicts.verdict import CONCERNS, FINDINGS, Verdict
@@ -32,7 +32,7 @@ def paired_flips(baseline: RunTables, candidate: RunTables) -> pd.DataFrame:
     for name, run in (("baseline", baseline), ("candidate", candidate)):
         rows = counted_edits(run.results)
         sides.append(rows[rows["made"]].groupby(["label", "image_id"])["flip"].any().rename(name))
-    return pd.concat(sides, axis=1, join="inner").reset_index()
+    return pd.concat(sides, axis=1, join="inner").reset_index().pipe(with_units, baseline, candidate)
 
 
 def paired_answers(baseline: RunTables, candidate: RunTables) -> pd.DataFrame:
@@ -41,7 +41,19 @@ def paired_answers(baseline: RunTables, candidate: RunTables) -> pd.DataFrame:
         explained_images(run.images).set_index("image_id")["correct"].dropna().astype(bool).rename(name)
         for name, run in (("baseline", baseline), ("candidate", candidate))
     ]
-    return pd.concat(sides, axis=1, join="inner").reset_index().assign(label="accuracy")
+    return (
+        pd.concat(sides, axis=1, join="inner")
+        .reset_index()
+        .assign(label="accuracy")
+        .pipe(with_units, baseline, candidate)
+    )
+
+
+def with_units(pairs: pd.DataFrame, *runs: RunTables) -> pd.DataFrame:
+    """Adds each image's `unit` and `unit_size`, from the last of the runs that has units."""
+    images = next((run.images for run in runs[::-1] if run.images["unit"].notna().any()), runs[-1].images)
+    units = images[["image_id"]].assign(unit=images["unit"].fillna(images["image_id"]), unit_size=unit_sizes(images))
+    return pairs.join(units.set_index("image_id"), on="image_id")
 
 
 def changes(pairs: pd.DataFrame) -> pd.DataFrame:
@@ -53,11 +65,12 @@ def changes(pairs: pd.DataFrame) -> pd.DataFrame:
         images=("image_id", "size"),
         rose=("rose", "sum"),
         fell=("fell", "sum"),
+        unit_size=("unit_size", "mean"),
     )
-    rose, fell = table["rose"], table["fell"]
-    low, high = change_interval(rose, fell, table["images"])
+    rose, fell, size = (table[column] / table["unit_size"] for column in ("rose", "fell", "images"))
+    low, high = change_interval(rose, fell, size)
     p_value = holm(pd.Series(2 * sign_test(np.maximum(rose, fell), np.minimum(rose, fell))).clip(upper=1))
-    table = table.assign(change=(rose - fell) / table["images"], low=low, high=high, p_value=p_value)
+    table = table.assign(change=(rose - fell) / size, low=low, high=high, p_value=p_value)
     table["trend"] = np.select([p_value > ALPHA, rose > fell], ["unclear", "higher"], "lower")
     table = table.assign(clarity=-(rose - fell).abs()).sort_values(["p_value", "clarity", "label"], ignore_index=True)
     return table[

@@ -7,14 +7,14 @@ import pandas as pd
 from cof_mlflow.analysis.multilabel import class_names, images_for_class, is_multilabel
 from cof_mlflow.analysis.run_tables import Piece, RunTables
 from cof_mlflow.analysis.selection import explained_images, look_values, single_edits
-from cof_mlflow.core.segment import REMAINDERS
+from cof_mlflow.core.segment import REMAINDERS, CueKind
 from cof_mlflow.looks import LOOKS
 from cof_mlflow.verdicts.verdict import CONCERNS, Verdicts
 
 _COLUMNS = [
     *("label", "kind", "verdict", "class", "direction", "images", "of_images", "images_in_class"),
     *("accuracy_with", "accuracy_without", "class_accuracy_with", "class_accuracy_without"),
-    *("class_images_with", "class_images_without", "name"),
+    *("class_images_with", "class_images_without", "name", "classes"),
 ]
 _MAX_CLASSES = 50
 
@@ -41,6 +41,8 @@ def look_side(label: str, images: pd.DataFrame, classes: list[str] | None = None
     best, ends = None, (values != values.shift(-1)).to_numpy()
     for name in classes or names.value_counts().index[:_MAX_CLASSES]:
         member = names == name
+        if not member.any():  # Only the training images have the class.
+            member = names == (name := names.mode()[0])
         # Youden's index of each threshold, which is positive where the class has the high values.
         index = ((~member).cumsum() / max(1, (~member).sum()) - member.cumsum() / member.sum()) * ends
         cut = int(index.abs().argmax()) + 1
@@ -77,7 +79,7 @@ def consequences(run: RunTables, verdicts: Verdicts) -> pd.DataFrame:
     for found in labels.itertuples():
         row = {"label": found.label, "kind": verdicts.kinds.get(found.label), "verdict": found.verdict}
         row["name"] = verdicts.names.get(found.label, "")
-        classes = classes_concerned(verdicts, found.label)
+        classes = row["classes"] = classes_concerned(verdicts, found.label)
         if is_multilabel(run.images):
             classes = (
                 [found.evidence_class] if pd.notna(found.evidence_class) else (classes or class_names(run.images))[:1]
@@ -97,6 +99,13 @@ def consequences(run: RunTables, verdicts: Verdicts) -> pd.DataFrame:
             )
         rows.append(row | _accuracies(images, has_cue, name))
     return pd.DataFrame(rows, columns=_COLUMNS)
+
+
+def holds_cue(run: RunTables, verdicts: Verdicts, label: str, class_name: str) -> pd.Series:
+    """Whether each of the run's images has the cue, or for a look, is on the side of this class."""
+    if verdicts.kinds.get(label) == CueKind.LOOK:
+        return run.images["image_id"].isin(look_side(label, run.images, [class_name]).image_ids)
+    return run.gather(lambda piece: _holds(piece, [label]))[label]
 
 
 def _holds(piece: Piece, labels: list[str]) -> pd.DataFrame:

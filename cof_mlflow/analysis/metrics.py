@@ -4,6 +4,7 @@ import pandas as pd
 
 from cof_mlflow._util.hashing import slug
 from cof_mlflow.analysis.cof import by_label
+from cof_mlflow.analysis.groups import worst_group
 from cof_mlflow.analysis.run_tables import RunTables
 from cof_mlflow.analysis.selection import explained_images, single_edits
 from cof_mlflow.config.shortcut_test import EVERY_CLASS, Expect, expected_mask
@@ -24,6 +25,8 @@ def run_metrics(run: RunTables, expect: dict[str, list[str]], verdicts: Verdicts
         "cof_counterfactuals_per_image": edits["flips"].sum() / len(explained),
         "cof_accuracy": explained["correct"].mean(),
     }
+    if (worst := worst_group(run.images)) is not None:
+        metrics["cof_worst_group_accuracy"] = worst["accuracy"]
     if not explained["annotated"].all():
         metrics["cof_images_without_mask"] = (~explained["annotated"]).sum()
     if expect:

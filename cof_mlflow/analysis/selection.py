@@ -9,7 +9,7 @@ import pandas as pd
 
 from cof_mlflow._util.errors import CofError, suggest_name
 from cof_mlflow.analysis.multilabel import class_names, is_multilabel
-from cof_mlflow.core.schema import LOOK_COLUMNS, Role
+from cof_mlflow.core.schema import LOOK_COLUMNS, LOOK_EDIT, PROBE_EDIT, TRAINING_EDIT, Role
 
 ONLY = ("misclassified", "corrected")
 
@@ -39,6 +39,7 @@ def with_whole_run_columns(images: pd.DataFrame) -> pd.DataFrame:
     return images.assign(
         shown_class=explained["class"],
         shown_true_class=explained["true_class"],
+        unit_size=unit_sizes(images),
         is_copy=_is_copy(explained).reindex(images.index, fill_value=False),
     )
 
@@ -80,11 +81,31 @@ def single_edits(results: pd.DataFrame, role: Role = Role.SEGMENT) -> pd.DataFra
 
 
 def counted_edits(results: pd.DataFrame) -> pd.DataFrame:
-    """As `single_edits`, with the looks. A look has no mask, so its first transplant into an image is its edit."""
+    """As `single_edits`, with the cues that no image has a mask of: looks, probes and those of training images.
+
+    The first time that such a cue is added to an image counts as its edit.
+    """
     rows = single_edits(results)
-    looks = single_edits(results[results["look_value"].notna()], Role.TRANSPLANT)
-    looks = looks[~looks["follow_up"].astype(bool)].drop_duplicates(["label", "image_id"])
-    return pd.concat([rows, looks]) if len(looks) else rows
+    added = results[results["edit"].isin([LOOK_EDIT, TRAINING_EDIT, PROBE_EDIT]) & ~results["follow_up"].fillna(True)]
+    added = [single_edits(added, role).drop_duplicates(["label", "image_id"]) for role in (Role.TRANSPLANT, Role.PROBE)]
+    return pd.concat([rows, *parts]) if (parts := [part for part in added if len(part)]) else rows
+
+
+def unit_sizes(images: pd.DataFrame) -> pd.Series:
+    """How many of the run's images belong to each image's unit.
+
+    The images of a unit may all say the same. So an interval over some images divides their number by the mean of
+    this, which leaves at most as many as they have units.
+    """
+    if "unit_size" in images:
+        return images["unit_size"]
+    return images["unit"].map(images.loc[images["error"].isna(), "unit"].value_counts()).astype(float).fillna(1)
+
+
+def one_per_unit(images: pd.DataFrame) -> pd.DataFrame:
+    """A unit's first image by its content hash, which favours no class."""
+    ordered = images.sort_values("content_hash", kind="stable")
+    return _where(images, (ordered["unit"].isna() | ~ordered["unit"].duplicated())[images.index])
 
 
 def look_values(images: pd.DataFrame) -> pd.DataFrame:
@@ -106,7 +127,7 @@ class Selection:
             raise CofError(f"--only cannot be '{self.only}'. {suggest_name(self.only, ONLY)}")
 
     def images(self, images: pd.DataFrame) -> pd.DataFrame:
-        images = explained_images(images)
+        images = explained_images(images.assign(unit_size=unit_sizes(images)))
         if self.classes:
             images = images[images["class"].isin(self.classes) | images["original_class"].isin(self.classes)]
         return images[~images["correct"].fillna(True).astype(bool)] if self.only else images

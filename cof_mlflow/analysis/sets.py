@@ -25,7 +25,7 @@ def set_table(run: RunTables, classes: Sequence[str] = ()) -> pd.DataFrame:
 
     sums, images = run.total(count), Selection(classes).images(run.images)
     table = sums[["images_flipped"]].assign(mean_segments=sums["segments"] / sums["sets"]).reset_index()
-    low, high = ratio_interval(table["images_flipped"], len(images))
+    low, high = ratio_interval(table["images_flipped"], len(images), unit_size=images["unit_size"].mean())
     table = table.rename(columns={"label": "labels"}).assign(
         images_in_group=len(images),
         of_images=table["images_flipped"] / len(images),

@@ -1,4 +1,4 @@
-"""Intervals and tests. The image is the unit throughout, because its segments are not independent."""
+"""Intervals and tests. They count images or units, and never segments, which are not independent."""
 
 import numpy as np
 import pandas as pd
@@ -11,16 +11,26 @@ _SIGN_FLIPS, _FLIPS_PER_BATCH = 5_000, 100
 Floats = NDArray[np.float64]
 
 
-def ratio_interval(hits: ArrayLike, total: ArrayLike, tail: float = 0.025) -> tuple[Floats, Floats]:
-    """Clopper and Pearson's interval for `hits / total`. It covers at least 95%, and the counts may be fractions."""
-    hits, total = np.asarray(hits, float), np.asarray(total, float)
+def ratio_interval(
+    hits: ArrayLike, total: ArrayLike, tail: float = 0.025, unit_size: ArrayLike = 1
+) -> tuple[Floats, Floats]:
+    """Clopper and Pearson's interval for `hits / total`. It covers at least 95%, and the counts may be fractions.
+
+    `unit_size` is the mean of the images' `unit_sizes`.
+    """
+    hits, total = (np.asarray(count, float) / np.asarray(unit_size, float) for count in (hits, total))
     low = np.where(hits > 0, special.betaincinv(hits, total - hits + 1, tail), 0)
     high = np.where(hits < total, special.betaincinv(hits + 1, total - hits, 1 - tail), 1)
     return np.where(total > 0, low, np.nan), np.where(total > 0, high, np.nan)
 
 
 def share_interval(
-    part: pd.Series, whole: pd.Series, part_squares: pd.Series, products: pd.Series, whole_squares: pd.Series
+    part: pd.Series,
+    whole: pd.Series,
+    part_squares: pd.Series,
+    products: pd.Series,
+    whole_squares: pd.Series,
+    unit_size: ArrayLike = 1,
 ) -> tuple[Floats, Floats]:
     """Korn and Graubard's interval for `part / whole`, a ratio of two counts.
 
@@ -32,7 +42,7 @@ def share_interval(
     # where the variance is 0 or too small.
     kish_size = whole**2 / whole_squares
     effective_size = np.fmin(share * (1 - share) / variance.where(variance > 1e-12), kish_size)
-    return ratio_interval(share * effective_size, effective_size)
+    return ratio_interval(share * effective_size, effective_size, unit_size=unit_size)
 
 
 def change_interval(rose: ArrayLike, fell: ArrayLike, pairs: ArrayLike) -> tuple[Floats, Floats]:
@@ -56,7 +66,7 @@ def auc_interval(auc: float, members: int, others: int) -> tuple[float, float]:
 def sign_test(wins: ArrayLike, losses: ArrayLike) -> Floats:
     """The exact one-sided p-value of so many wins, if wins and losses were equally likely."""
     wins, losses = np.asarray(wins, float), np.asarray(losses, float)
-    return np.where(wins > 0, special.betainc(np.maximum(wins, 1), losses + 1, 0.5), 1)
+    return np.where(wins > 0, special.betainc(np.where(wins > 0, wins, 1), losses + 1, 0.5), 1)
 
 
 def clustered_error(values: pd.Series, clusters: pd.Series) -> tuple[float, int]:
@@ -82,14 +92,14 @@ def holm(p_values: pd.Series) -> pd.Series:
 def worsening_test(changes: pd.DataFrame) -> pd.Series:
     """A one-sided p-value for each `measure`, corrected for all of them together (Westfall and Young's max-T).
 
-    `changes` has `image_id`, `measure` and `change`, which is 1 where the candidate is worse and -1 where it is
-    better. If the models are equally good, swapping their answers for a whole image changes nothing.
+    `changes` has `unit`, `measure` and `change`, which is 1 where the candidate is worse and -1 where it is
+    better. If the models are equally good, swapping their answers for a whole unit changes nothing.
     """
     differing = changes[changes["change"] != 0]
     p_values = pd.Series(1.0, changes["measure"].unique())
     if differing.empty:
         return p_values
-    (rows, _), (columns, measures) = (pd.factorize(differing[key], sort=True) for key in ("image_id", "measure"))
+    (rows, _), (columns, measures) = (pd.factorize(differing[key], sort=True) for key in ("unit", "measure"))
     scaled = differing["change"].to_numpy(float) / np.sqrt(np.bincount(columns))[columns]
     matrix = sparse.csr_array((scaled, (columns, rows)))
     rng = np.random.default_rng(0)

@@ -9,7 +9,7 @@ from cof_mlflow.analysis.comparison import collapsed_class
 from cof_mlflow.analysis.multilabel import is_multilabel
 from cof_mlflow.analysis.run_tables import Piece, RunTables
 from cof_mlflow.analysis.selection import distinct_images, explained_images, single_edits
-from cof_mlflow.config.shortcut_test import ShortcutTest, concepts_by_label, searches_further
+from cof_mlflow.config.shortcut_test import ShortcutTest, concepts_by_label, probe_labels, searches_further
 from cof_mlflow.core.prediction import MODEL_FAILED
 from cof_mlflow.core.schema import Role
 from cof_mlflow.core.segment import CONTEXT, UNRECOGNISED
@@ -123,7 +123,7 @@ def _faint_edits(run: RunTables, test: ShortcutTest) -> Iterator[str]:
 
 
 def _absent_labels(rows: pd.DataFrame, test: ShortcutTest) -> Iterator[str]:
-    found = sorted({*rows["label"].unique(), *test.looks})
+    found = sorted({*rows["label"].unique(), *test.looks, *probe_labels(test)})
     for label in test.labels.keep:
         merged = [name for name, members in test.labels.merge.items() if label in members]
         if not {label, *merged} & set(found):

@@ -91,7 +91,7 @@ def _open_inputs(
 ) -> tuple[StoredRun, list[str], Dataset]:
     stored = open_run(run, options["name"])
     cues = _choose_cues(stored, [str(label) for label in as_list(options["label"])])
-    dataset = open_data(data, stored.test, options["true_classes"])
+    dataset = open_data(data, stored.test, options["true_classes"], reads=())
     check_training_data(dataset)
     explained_hashes = set(stored.images["content_hash"].dropna())
     if shared := sum(item.content_hash in explained_hashes for item in dataset.items):

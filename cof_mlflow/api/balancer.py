@@ -15,6 +15,7 @@ from cof_mlflow.looks import LOOKS
 from cof_mlflow.pipeline.build import rebuild_editor, refuse_lost_functions
 from cof_mlflow.pipeline.cache import cached_segmenter
 from cof_mlflow.pipeline.segmentation import Segmentation
+from cof_mlflow.probes import probes_by_label
 from cof_mlflow.tracking.concepts import with_stored_concepts
 from cof_mlflow.tracking.stored_run import StoredRun
 
@@ -39,7 +40,8 @@ def make_balancer(
     stored: StoredRun, cues: list[str], dataset: Dataset, segmenter: Any, test: ShortcutTest | None = None
 ) -> Balancer:
     """`segmenter` replaces the run's, unless it is empty. So does `test`."""
-    test, regions = test or stored.test, [cue for cue in cues if cue not in LOOKS]
+    test, probes = test or stored.test, probes_by_label(stored.test.probes)
+    regions = [cue for cue in cues if cue not in LOOKS and cue not in probes]
     edits = {cue: [kind.name for kind in test.edits_by_label.get(cue, test.edits)] for cue in regions}
     if without_edit := [cue for cue, names in edits.items() if not names]:
         raise CofError(f"The run's test has no edit for {format_names(without_edit)}, so nothing can remove it.")
@@ -47,7 +49,7 @@ def make_balancer(
     make_editor = partial(rebuild_editor, test, names, stored.lost_functions)
     make_editor()  # An edit that cannot be built is reported before the long work.
 
-    if not regions:  # Looks need no masks.
+    if not regions:  # Looks and probes need no masks.
         test = test.model_copy(update={"segmenters": []})
     elif as_list(segmenter):
         test = test.model_copy(update={"segmenters": ShortcutTest(segmenters=segmenter).segmenters})
@@ -56,8 +58,9 @@ def make_balancer(
             raise CofError("New concepts would not be the run's cues. Leave out --segmenter, or give discover:RUN.")
     else:
         refuse_lost_functions(test.segmenters, stored.lost_functions)
-    sources = read_sources(dataset, Segmentation(test, cached_segmenter), cues, expected_labels(test.expect))
+    in_data = [cue for cue in cues if cue not in probes]
+    sources = read_sources(dataset, Segmentation(test, cached_segmenter), in_data, expected_labels(test.expect))
     masks_are_guesses = any(kind.kind in _PRETRAINED_SEGMENTERS for kind in test.segmenters)
     only_marks = all(cue_kinds(test).get(cue) in SMALL_KINDS for cue in regions)
     guard = SubjectGuard(by_class(sources), expected_labels(test.expect), masks_are_guesses, only_marks)
-    return Balancer(sources, cues, guard, make_editor, test.seed)
+    return Balancer(sources, cues, guard, make_editor, test.seed, probes)

@@ -4,7 +4,7 @@ import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Unpack
+from typing import Any, Unpack
 
 import numpy as np
 import pandas as pd
@@ -21,6 +21,7 @@ from cof_mlflow.analysis.comparison import (
     paired_answers,
     paired_flips,
 )
+from cof_mlflow.analysis.groups import has_groups, worst_group
 from cof_mlflow.analysis.metrics import MAX_LABEL_METRICS
 from cof_mlflow.analysis.selection import explained_images
 from cof_mlflow.api.declaring import takes_options
@@ -165,6 +166,7 @@ def _compare_pair(base: StoredRun, run: StoredRun) -> tuple[pd.DataFrame, pd.Dat
     accuracy = changes(answers).reindex([0]).iloc[0]
     names = {"candidate_model": run.model_title, "candidate_run_id": run.run_id}
     table = table.assign(**{name: accuracy[column] for column, name in _ACCURACY_COLUMNS.items()}, **names)
+    table = table.assign(**_worst_groups(base, run))
     images = _changed_images(pairs, base, run, names)
     wrong = images[(images["outcome"] == "fixed") & ~images["candidate_correct"].fillna(True)]
     expected = expected_labels(run.test.expect)
@@ -179,6 +181,17 @@ def _compare_pair(base: StoredRun, run: StoredRun) -> tuple[pd.DataFrame, pd.Dat
         accuracy_judgement=table["accuracy_trend"].map(_ACCURACY_JUDGEMENTS),
         fixed_wrong=table["label"].map(wrong["label"].value_counts()).fillna(0).astype(int),
     ), images
+
+
+def _worst_groups(base: StoredRun, run: StoredRun) -> dict[str, Any]:
+    """Each version's own worst group. The runs have the same images, so one of them having groups is enough."""
+    grouped = next((side.images for side in (run, base) if has_groups(side.images)), run.images)
+    columns: dict[str, Any] = {}
+    for name, side in (("baseline", base), ("candidate", run)):
+        images = side.images.drop(columns=["group", "unit"]).merge(grouped[["image_id", "group", "unit"]])
+        if (worst := worst_group(images)) is not None:
+            columns |= {f"{name}_worst_group": worst["group"], f"{name}_worst_group_accuracy": worst["accuracy"]}
+    return columns if len(columns) == 4 else {}
 
 
 def _changed_images(pairs: pd.DataFrame, base: StoredRun, run: StoredRun, names: dict[str, str]) -> pd.DataFrame:
@@ -200,4 +213,7 @@ def _change_metrics(rows: pd.DataFrame) -> dict[str, float]:
     most_common = rows.sort_values(["images", "label"], ascending=[False, True]).head(MAX_LABEL_METRICS)
     metrics = {f"cof_change/{slug(row.label)}": row.change for row in most_common.itertuples()}
     metrics["cof_accuracy_change"] = rows["accuracy_change"].iloc[0]
+    if "candidate_worst_group" in rows:
+        after, before = rows[["candidate_worst_group_accuracy", "baseline_worst_group_accuracy"]].iloc[0]
+        metrics["cof_worst_group_change"] = after - before
     return {key: float(value) for key, value in metrics.items() if pd.notna(value)}

@@ -32,7 +32,7 @@ from cof_mlflow.execution.served import check_served
 from cof_mlflow.execution.spark import SparkWorkers, hash_on_workers, spark_context
 from cof_mlflow.execution.tasks import InProcess
 from cof_mlflow.pipeline.build import Pipeline, build_pipeline
-from cof_mlflow.pipeline.fitting import fit_concepts
+from cof_mlflow.pipeline.fitting import fit_concepts, with_training_sample
 from cof_mlflow.report.artifacts import draw_pictures
 from cof_mlflow.tracking.concepts import with_stored_concepts
 from cof_mlflow.tracking.data import open_data
@@ -100,11 +100,14 @@ def run_test(
     *,
     add_concepts: bool = False,
     notes: dict[str, str] | None = None,
+    train: DataLike | None = None,
 ) -> Explanation:
     """What `explain` and `scan` share. With `add_concepts`, a test that has concepts is searched for new ones too."""
     _check_model(model, options)
     test, dataset, pipeline = prepare(data, options, test)
     examples = example_images(dataset)
+    if train is not None:
+        dataset = with_training_sample(dataset, open_data(train, test, reads=["unit"]), test)
     model_ref = model_reference(model, options["endpoint"])
 
     files, timer = tempfile.TemporaryDirectory(prefix="cof-"), StageTimer()

@@ -6,6 +6,7 @@ import pandas as pd
 
 from cof_mlflow._util.errors import CofError
 from cof_mlflow.analysis.consequences import consequences
+from cof_mlflow.analysis.groups import group_table
 from cof_mlflow.api.declaring import takes_options
 from cof_mlflow.api.options import RunOptions
 from cof_mlflow.config.shortcut_test import ShortcutTest
@@ -72,6 +73,19 @@ class Explanation:
     def segments(self) -> pd.DataFrame:
         """One row for each segment, with its mask as COCO run-length encoding."""
         return self._run.segments
+
+    @property
+    def groups(self) -> pd.DataFrame:
+        """One row for each value of the `group` column, with its `images` and `accuracy`, the worst first.
+
+        It also has the accuracy's interval, whether the group `is_small`, and the share of each class and cue.
+        """
+        return group_table(self._run.images, self._run.segments)
+
+    @property
+    def training_segments(self) -> pd.DataFrame:
+        """As `segments`, for the sample of the images that a scan was given as `train`."""
+        return self._run.training_segments
 
     def _repr_html_(self) -> str:
         summary = self._run.summary

@@ -14,6 +14,13 @@ from cof_mlflow.analysis.selection import counted_edits, explained_images
 from cof_mlflow.api.declaring import takes_options
 from cof_mlflow.api.explanation import Explanation, open_model_run, open_run
 from cof_mlflow.api.options import ImagesOptions
+from cof_mlflow.config.shortcut_test import cue_kinds, probe_labels
+from cof_mlflow.datasets import DataLike
+from cof_mlflow.datasets.dataset import TRAINING_PREFIX
+from cof_mlflow.pipeline.build import refuse_lost_functions
+from cof_mlflow.pipeline.cache import cached_segmenter
+from cof_mlflow.pipeline.segmentation import Segmentation, segment_dataset
+from cof_mlflow.tracking.data import open_data
 from cof_mlflow.tracking.stored_run import StoredRun
 
 
@@ -26,10 +33,17 @@ def list_images(run: str | Explanation, **options: Unpack[ImagesOptions]) -> pd.
     shown_class = images["class"].fillna(images["true_class"])
     known = class_names(images) or [*shown_class.dropna(), *images["original_class"].dropna()]
     _check_names("--class", classes, set(known))
-    _check_names("--label", labels, {*stored.segments["label"], *stored.test.looks})
+    _check_names(
+        "--label", labels, {*stored.segments["label"], *cue_kinds(stored.test), *stored.training_segments["label"]}
+    )
+    if not options["flipped"] and (probes := set(labels).intersection(probe_labels(stored.test))):
+        raise CofError(f"The scan drew '{min(probes)}' itself. To find such marks in the data, scan with --train.")
 
     held, edits = _holders(stored, labels), counted_edits(stored.results)
-    flips = held.merge(edits.loc[edits["flip"], ["label", "image_id"]].drop_duplicates())
+    flips = edits.loc[edits["flip"], ["label", "image_id"]].drop_duplicates()
+    flips = pd.concat(
+        [held.merge(flips), flips[flips["label"].isin({*labels}.intersection(probe_labels(stored.test)))]]
+    )
     if labels or options["flipped"]:
         images = images[images["image_id"].isin((flips if options["flipped"] else held)["image_id"])]
     if classes and is_multilabel(stored.images):
@@ -40,8 +54,41 @@ def list_images(run: str | Explanation, **options: Unpack[ImagesOptions]) -> pd.
     for column, rows in (("labels", held), ("flipped", flips)):
         by_image = rows.groupby("image_id")["label"].agg(list)
         table[column] = [by_image.get(image_id, []) for image_id in table["image_id"]]
-    folder = Path(stored.summary.data_location)
-    return table.assign(path=[str(folder / name) for name in table["image_id"]] if folder.is_dir() else None)
+    table = table.assign(path=_paths(stored.summary.data_location, table["image_id"]), split="held out")
+    regions = [label for label in labels if label not in stored.test.looks]
+    if options["train"] is not None and (options["flipped"] or not regions):
+        raise CofError("--train lists the training images that have a region, so it needs --label and no --flipped.")
+    if options["flipped"] or not regions or not (options["train"] is not None or stored.summary.training_location):
+        return table
+    training = _training_holders(stored, regions, options["train"])
+    return pd.concat(
+        [table, training[training["true_class"].isin(classes)] if classes else training], ignore_index=True
+    )
+
+
+def _paths(location: str, image_ids: pd.Series) -> list[str] | None:
+    return [str(Path(location, name)) for name in image_ids] if Path(location).is_dir() else None
+
+
+def _training_holders(stored: StoredRun, labels: list[str], data: DataLike | None) -> pd.DataFrame:
+    """The training images with one of these cues: those of the scan's sample, or else of all of `data`."""
+    images, segments, location = stored.training_images, stored.training_segments, stored.summary.training_location
+    if data is None:
+        logger.info(f"The scan sampled {len(images)} training images. To search all of them, give --train.")
+    else:
+        refuse_lost_functions(stored.test.segmenters, stored.lost_functions)
+        dataset, segmentation = open_data(data, stored.test, reads=()), Segmentation(stored.test, cached_segmenter)
+        found = [
+            (TRAINING_PREFIX + item.image_id, item.true_class, one.segment.label)
+            for item, _, segmented in segment_dataset(dataset, segmentation)
+            for one in segmentation.apply_rules(segmented.found)
+        ]
+        segments, location = pd.DataFrame(found, columns=["image_id", "true_class", "label"]), dataset.location
+        images = segments.drop_duplicates("image_id")
+    held = segments[segments["label"].isin(labels)].groupby("image_id")["label"].agg(lambda own: sorted(set(own)))
+    table = images[["image_id", "true_class"]].merge(held.rename("labels").reset_index())
+    paths = _paths(str(location), table["image_id"].str.removeprefix(TRAINING_PREFIX))
+    return table.assign(flipped=[[] for _ in table.index], path=paths, split="training")
 
 
 def _check_names(flag: str, wanted: list[str], found: set[str]) -> None:

@@ -67,6 +67,20 @@ class SegmentOptions(SegmentingOptions, total=False):
 
 class ExplainOptions(SegmentingOptions, total=False):
     true_classes: Annotated[Iterable[object] | None, _TRUE_CLASSES]
+    group: Annotated[
+        str | None,
+        Option(
+            "A column of the manifest, such as the site. Accuracy and cues are given for each of its values.",
+            Group.INPUT, "COLUMN", test_key="columns.group",
+        ),
+    ]  # fmt: skip
+    unit: Annotated[
+        str | None,
+        Option(
+            "A column of the manifest, such as the patient. Images with one value count once.",
+            Group.INPUT, "COLUMN", test_key="columns.unit",
+        ),
+    ]  # fmt: skip
     edit: Annotated[
         KindLike | Sequence[KindLike],
         Option(
@@ -145,6 +159,17 @@ class ExplainOptions(SegmentingOptions, total=False):
 
 
 class ScanOptions(ExplainOptions, total=False):
+    train: Annotated[
+        "DataLike | None",
+        Option("The model's training images. Their cues are pasted into the held-out ones too.", Group.INPUT, "PATH"),
+    ]
+    probe: Annotated[
+        str | PathLike[str] | Sequence[str | PathLike[str]],
+        Option(
+            "A known artefact to draw into the images: all (default), none, a name such as ruler, or a picture's file.",
+            Group.TEST, "NAME|FILE", (),
+        ),
+    ]  # fmt: skip
     vocabulary: Annotated[
         str | PathLike[str] | Sequence[str] | None,
         Option("A file of more phrases to name concepts with, one on each line.", Group.TEST, "FILE"),
@@ -217,6 +242,10 @@ class ReviewOptions(RunOptions, total=False):
 
 
 class ImagesOptions(RunOptions, total=False):
+    train: Annotated[
+        "DataLike | None",
+        Option("Search all of these training images, in place of the scan's sample of them.", Group.INPUT, "PATH"),
+    ]
     label: Annotated[Names, Option("List only the images that have this cue.", Group.ROWS, "LABEL", ())]
     class_: Annotated[
         Names,

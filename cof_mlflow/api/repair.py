@@ -28,7 +28,14 @@ from cof_mlflow.execution.compute import RunResults, compute_results
 from cof_mlflow.execution.preflight import class_warnings, example_images, true_class_ids
 from cof_mlflow.gating.evidence import check_predictions
 from cof_mlflow.pipeline.build import build_pipeline, refuse_lost_functions
-from cof_mlflow.repairing.cues import repairable, still_swaying, suspected_marks_and_looks, with_backgrounds_joined
+from cof_mlflow.pipeline.fitting import with_training_sample
+from cof_mlflow.repairing.cues import (
+    repairable,
+    still_swaying,
+    suspected_marks_and_looks,
+    with_backgrounds_joined,
+    with_marks_behind_probes,
+)
 from cof_mlflow.repairing.data import check_classes_match, check_pixels_differ, training_sample
 from cof_mlflow.repairing.frameworks import check_trainable, open_trainer
 from cof_mlflow.repairing.pictures import Pictures
@@ -121,9 +128,11 @@ def repair(run: str | Explanation, data: DataLike, **options: Unpack[RepairOptio
         cues = _first_cues(stored, [str(label) for label in as_list(options["label"])])
         refuse_lost_functions(all_kinds(stored.test), stored.lost_functions)
         held_out = reopen_data(stored, options["held_out"])
-        training = open_data(data, stored.test, options["true_classes"])
+        training = open_data(data, stored.test, options["true_classes"], reads=["unit"])
         check_training_data(training)
         training = training_sample(training, held_out, stored.test.seed)
+        if stored.summary.training_location:  # The new version is tested with donors from the training images too.
+            held_out = with_training_sample(held_out, training, stored.test)
         with tracked_run(f"{old.title} · repair", None, stored.info.experiment_id) as writer:
             about = {"cof_repair_of": stored.run_id, "cof_training_digest": training.digest}
             writer.log_params(about | {"cof_training_images": len(training.items)})
@@ -217,7 +226,8 @@ def _train_and_test(
     check_classes_match(training, class_ids, classifier.names)
     if classifier.threshold is None and any(len(item.classes) != 1 for item in training.items):
         raise CofError("Some training images have several classes or none, and the model gives exactly one.")
-    balanced, to_balance = with_backgrounds_joined(cues, test)
+    marks, to_balance = with_marks_behind_probes(cues, test, training)
+    balanced, to_balance = with_backgrounds_joined([*cues, *marks], to_balance)
     balancer = make_balancer(stored, balanced, training, options["segmenter"], to_balance)
     check_pixels_differ(balancer.sources, held_out)
     pictures = Pictures(balancer, classifier, class_ids, test.seed)

@@ -21,7 +21,9 @@ from cof_mlflow.config.shortcut_test import (
     EVERY_CLASS,
     ShortcutTest,
     concepts_by_label,
+    cue_kinds,
     expected_labels,
+    probe_labels,
     read_stored_test,
 )
 from cof_mlflow.core.schema import read_table
@@ -63,7 +65,7 @@ def review(run: str | Explanation, **options: Unpack[ReviewOptions]) -> Explanat
     stored = open_own_run(run, options["name"]) if stored.has_model else stored
     if stored.is_deleted():
         raise CofError(f"The run {stored.run_id} is deleted. Restore it first.")
-    labels = {*stored.segments["label"], *stored.test.looks, *concepts_by_label(stored.test), CONTEXT}
+    labels = {*stored.segments["label"], *stored.training_segments["label"], *cue_kinds(stored.test), CONTEXT}
     names = _new_names(options["rename"], labels, stored.test)
     expect = _expected(options["expect"], labels, names, stored)
     if not (names or expect or options["out"]):
@@ -89,8 +91,14 @@ def _new_names(given: Any, labels: set[str], test: ShortcutTest) -> dict[str, st
             raise CofError(f"--rename takes OLD=NEW, as in concept-1=watermark, and '{old}' has no new name.")
         if old not in labels:
             raise CofError(f"--rename: the run has no cue '{old}'. {suggest_name(old, sorted(labels))}")
-        if old in (*test.looks, *REMAINDERS) or new in REMAINDERS or new.startswith((LOOK_PREFIX, "concept-")):
-            raise CofError(f"'{old}' cannot become '{new}': looks, concept numbers and `unrecognised` are fixed names.")
+        if (
+            old in test.looks
+            or {old, new} & {*REMAINDERS, *probe_labels(test)}
+            or new.startswith((LOOK_PREFIX, "concept-"))
+        ):
+            raise CofError(
+                f"'{old}' cannot become '{new}': looks, probes, concept numbers and `unrecognised` are fixed."
+            )
         if names.setdefault(old, new) != new:
             raise CofError(f"--rename gives '{old}' two names: '{names[old]}' and '{new}'.")
     return {old: new for old, new in names.items() if old != new}
@@ -101,6 +109,7 @@ def _expected(given: Any, labels: set[str], names: dict[str, str], stored: Store
     known = sorted({names.get(label, label) for label in labels})
     images, expect = stored.images, {}
     named = [*images["original_class"], *images["true_class"], *class_names(images), *stored.test.expect, EVERY_CLASS]
+    named += list(stored.verdicts.classes["class"]) if stored.has_model else []  # A probe's class may be in no image.
     classes = sorted({name for name in named if isinstance(name, str)})
     for class_name, wanted in ShortcutTest(expect=given).expect.items():
         if class_name not in classes:
@@ -143,7 +152,9 @@ def _log_review(
     suggested = {label: name for label, name in old.concept_names.items() if label not in names}
     if stored.has_model:
         results = judge_results(test, data, folder, old.recipe, test.sets.target)
-        results = replace(results, warnings=old.warnings, out_of_budget=old.out_of_budget)
+        results = replace(
+            results, warnings=old.warnings, out_of_budget=old.out_of_budget, training_location=old.training_location
+        )
         results = replace(results, verdicts=results.verdicts.with_names(suggested))
         _check_nothing_is_hidden(stored.verdicts, results.verdicts, names, expected_labels(expect))
 

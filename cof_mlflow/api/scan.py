@@ -49,14 +49,15 @@ def scan(model: ModelLike | None, data: DataLike, **options: Unpack[ScanOptions]
     test = review.test if review else _scan_test(options["test"])
     if review:
         logger.info(review.description)
-    test = resolve_test(test, vocabulary=options["vocabulary"])
+    test = resolve_test(test, vocabulary=options["vocabulary"], probes=options["probe"])
     flagged = discover_of(resolve_test(test, segmenters=options["segmenter"]))
     add_concepts = not (flagged and flagged.run)  # `discover:RUN` asks for just that run's concepts.
     if model is None and options["endpoint"] is None:
+        if options["train"] is not None or as_list(options["probe"]):
+            raise CofError("--train and --probe test a model. To scan the training images alone, give them as --data.")
         return _scan_data(data, options, test, add_concepts)
-    return run_test(
-        model, data, options, test, add_concepts=add_concepts, notes={"Review": review.description} if review else {}
-    )
+    notes = {"Review": review.description} if review else {}
+    return run_test(model, data, options, test, add_concepts=add_concepts, notes=notes, train=options["train"])
 
 
 def _review_of(model: ModelLike | None) -> KeptReview | None:
@@ -65,14 +66,14 @@ def _review_of(model: ModelLike | None) -> KeptReview | None:
 
 
 def _scan_test(given: TestLike) -> ShortcutTest:
-    """The given test with concepts, and with all the looks unless it names its own."""
+    """The given test with concepts, and with all the looks and probes unless it names its own."""
     if given is None:
-        return ShortcutTest(name=SCAN, segmenters="discover", looks="all")
+        return ShortcutTest(name=SCAN, segmenters="discover", looks="all", probes="all")
     test = given if isinstance(given, ShortcutTest) else ShortcutTest.from_file(given)
     stated: dict[str, Any] = {key: getattr(test, key) for key in test.model_fields_set}
     if discover_of(test) is None:
         stated["segmenters"] = [*stated.get("segmenters", []), "discover"]
-    return ShortcutTest(**{"name": SCAN, "looks": "all"} | stated)
+    return ShortcutTest(**{"name": SCAN, "looks": "all", "probes": "all"} | stated)
 
 
 @disk_errors()

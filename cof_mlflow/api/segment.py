@@ -44,7 +44,7 @@ def segment(data: DataLike, **options: Unpack[SegmentOptions]) -> pd.DataFrame:
     """
     check_positive(limit=options["limit"])
     test = with_stored_concepts(resolve_test(options["test"], **values_by_test_key(SegmentOptions, options)))
-    all_images = open_data(data, test)
+    all_images = open_data(data, test, reads=())
     dataset = all_images.sample(options["limit"], test.seed)
     example_images(dataset)
     folder = Path(options["out"]).expanduser().resolve()

@@ -54,8 +54,8 @@ def show(run: str | Explanation, image_id: str | int, **options: Unpack[ShowOpti
 
     image_results = stored.results[stored.results["image_id"] == image["image_id"]]
     rows, sets = counted_edits(image_results), flipping_sets(image_results)
-    # A look that imitates its donor cannot be drawn from this one image.
-    needs_donor = rows["look_value"].notna() & rows["label"].isin(label for label in LOOKS if LOOKS[label].imitate)
+    # A pasted cue, and a look that imitates its donor, cannot be drawn from this one image.
+    needs_donor = rows["donor_id"].notna() & ~rows["label"].isin(label for label in LOOKS if not LOOKS[label].imitate)
     rows = rows[~needs_donor]
     flips = rows[rows["flip"]].sort_values("edited_score", kind="stable")
     if len(sets):

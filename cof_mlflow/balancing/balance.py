@@ -1,6 +1,6 @@
 """Makes two pictures of each image, such that over a whole class no cue is more common than in another class."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -21,6 +21,7 @@ from cof_mlflow.experiments.pasting import MaskedImage, transplant
 from cof_mlflow.imaging.region import RGBImage
 from cof_mlflow.looks import LOOKS
 from cof_mlflow.pipeline.editor import Editor
+from cof_mlflow.probes.overlay import Probe
 
 _MAX_CACHED_BYTES = 512 << 20
 
@@ -48,9 +49,11 @@ class Balancer:
         guard: SubjectGuard,
         make_editor: Callable[[], Editor],
         seed: int,
+        probes: Mapping[str, Probe],
     ) -> None:
         self._guard, self._make_editor, self._seed = guard, make_editor, seed
-        labels = [cue for cue in cues if cue not in LOOKS]
+        self.probes = {label: probe for label, probe in probes.items() if label in cues}
+        labels = [cue for cue in cues if cue not in LOOKS and cue not in probes]
         self.sources: list[TrainingImage] = []
         self.left_out: list[TrainingImage] = []
         for source in sources:
@@ -96,6 +99,12 @@ class Balancer:
             image = look.moved(image, source, upper, rng_for(self._seed, source.image_id, look.label, side, variant))
         areas = {label: float(mask.mean()) for label, mask in shown.items()}
         visible = {cue.label: donors[cue.label] for cue in self.regions if cue.is_visible(areas[cue.label])}
+        for label, probe in self.probes.items():  # Every image of every class shows each in one of its two pictures.
+            areas[label] = 0
+            if rng_for(self._seed, source.image_id, label).integers(2) == side:
+                region, patch = probe.drawn(image, self._seed, source.image_id, "balancing", variant)
+                image, visible[label], areas[label] = patch.onto(image), source.image_id, region.area
+                replaced = replaced | region.mask
         return BalancedPicture(image, visible, edits, areas, float(replaced.mean()))
 
     def _paste(self, label: str, image: RGBImage, placement: Placement) -> RGBImage:

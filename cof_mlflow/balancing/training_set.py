@@ -66,6 +66,7 @@ def measure_balance(manifest: pd.DataFrame, balancer: Balancer, cues: list[str])
     """The share of each class's pictures in which each cue can be seen, before and after balancing."""
     tables = {cue.label: _region_balance(manifest, balancer, cue) for cue in balancer.regions}
     tables |= {cue.label: _look_balance(manifest, balancer, cue) for cue in balancer.looks}
+    tables |= {label: _probe_balance(manifest, label) for label in balancer.probes}
     table = pd.concat([tables[cue] for cue in cues], keys=cues, names=["label"]).reset_index("label")
     return table.reindex(columns=["label", "class", "images", "before", "after", "edited", "area"]).reset_index(
         drop=True
@@ -98,6 +99,11 @@ def _region_balance(manifest: pd.DataFrame, balancer: Balancer, cue: RegionCue) 
     elif (gap := np.ptp(table["area"])) > max(least, table["area"].max() / 2):
         logger.warning(f"'{label}' still covers {100 * gap:.0f} points more of the picture in one class than another.")
     return table
+
+
+def _probe_balance(manifest: pd.DataFrame, label: str) -> pd.DataFrame:
+    areas = [areas[label] for areas in manifest["areas"]]
+    return _means_by_class(manifest, before=0.0, after=np.greater(areas, 0), area=areas)
 
 
 def _look_balance(manifest: pd.DataFrame, balancer: Balancer, cue: LookCue) -> pd.DataFrame:

@@ -27,6 +27,7 @@ from cof_mlflow.report.formats import (
     readable_sets,
 )
 from cof_mlflow.report.gate_result import gate_as_json, gate_as_markdown, gate_as_text
+from cof_mlflow.report.groups import group_report
 from cof_mlflow.report.scope import Scope
 from cof_mlflow.report.summary import Point
 from cof_mlflow.report.summary_text import (
@@ -64,7 +65,8 @@ def images(out: TextIO, format: str = "text", **options: Any) -> None:
     elif format == "csv":
         out.write(as_csv(rows.assign(labels=rows["labels"].map("; ".join), flipped=rows["flipped"].map("; ".join))))
     else:
-        out.write("".join(f"{printable(image_id)}\n" for image_id in rows["image_id"]))
+        names = rows["path"].where(rows["split"] == "training").fillna(rows["image_id"])
+        out.write("".join(f"{printable(name)}\n" for name in names))
 
 
 def cache(out: TextIO, clear: bool = False) -> None:
@@ -212,6 +214,8 @@ def _print_explanation(out: TextIO, explanation: Explanation) -> None:
     print(
         summary_as_text(run.summary, run.summary.points), table_as_text(run.summary), sep="\n\n", end="\n\n", file=out
     )
+    if groups := group_report(run.images, run.file("segments.parquet").parent, run.test, {}):
+        print(as_text(groups.cells), key_as_text([groups.key]), sep="\n\n", end="\n\n", file=out)
     if "cof_coverage" in metrics:
         shares = percent(metrics["cof_counterfactual_rate"]), percent(metrics["cof_coverage"])
         print("Editing one region flips {} of the images, and one or more {}:".format(*shares), end=" ", file=out)

@@ -21,6 +21,7 @@ from cof_mlflow.edits import AnyEdit, EditKind
 from cof_mlflow.edits.blur import Blur
 from cof_mlflow.looks import LOOKS
 from cof_mlflow.naming.vocabulary import Vocabulary
+from cof_mlflow.probes import ProbePicture, ProbeSetting, probe_label
 from cof_mlflow.segmenters import AnySegmenter, SegmenterKind
 from cof_mlflow.segmenters.discover import Discover
 from cof_mlflow.segmenters.discover.concept import Concept
@@ -55,6 +56,7 @@ class ShortcutTest(Settings):
     edits: OneOrMore[AnyEdit] = [Blur(name="blur")]
     edits_by_label: dict[str, OneOrMore[AnyEdit]] = {}
     looks: list[str] = []  # Properties of the whole picture to test, by name, or `all`.
+    probes: ProbeSetting = []  # Artefacts to draw into the images: `all`, their names, or the files of pictures.
     vocabulary: Vocabulary = []  # More phrases to name concepts with, or a file of them.
     # The labels that the model may rely on, by class. A plain list applies to every class.
     expect: dict[str, OneOrMore[str]] = {}
@@ -184,7 +186,7 @@ def identity(test: ShortcutTest) -> dict[str, Any]:
         "looks": test.looks,
         "window": test.window,
         "seed": test.seed,
-    }
+    } | ({"probes": pictures} if (pictures := _picture_digests(test)) else {})
 
 
 def _sorted_identities(edits: list[EditKind]) -> list[dict[str, Any]]:
@@ -217,9 +219,22 @@ def concepts_by_label(test: ShortcutTest) -> dict[str, Concept]:
 
 
 def cue_kinds(test: ShortcutTest) -> dict[str, CueKind]:
-    """The kind of each cue that nobody named: the concepts and the looks. It is empty unless the test is a scan."""
+    """The kind of each cue that nobody named: the concepts, looks and probes. It is empty unless the test is a scan."""
     kinds = {label: concept.kind for label, concept in concepts_by_label(test).items()}
-    return kinds | dict.fromkeys(test.looks, CueKind.LOOK)
+    return kinds | dict.fromkeys(test.looks, CueKind.LOOK) | dict.fromkeys(probe_labels(test), CueKind.PROBE)
+
+
+def probe_labels(test: ShortcutTest) -> list[str]:
+    return list(map(probe_label, test.probes))
+
+
+def cue_digests(test: ShortcutTest) -> dict[str, str]:
+    """What identifies the cues whose labels may mean something else in another run: concepts, and users' probes."""
+    return {label: concept.digest for label, concept in concepts_by_label(test).items()} | _picture_digests(test)
+
+
+def _picture_digests(test: ShortcutTest) -> dict[str, str]:
+    return {probe_label(entry): entry.digest for entry in test.probes if isinstance(entry, ProbePicture)}
 
 
 def adds_unrecognised(test: ShortcutTest) -> bool:

@@ -34,6 +34,11 @@ class Prediction:
         own, rival = self.scores[class_id], np.delete(self.scores, class_id).max()
         return float(np.log(max(own, _LEAST_PROBABILITY)) - np.log(max(rival, _LEAST_PROBABILITY)))
 
+    def ranks(self) -> NDArray[np.intp]:
+        """Each class's place by its score, from 1. Classes with equal scores share the last of their places."""
+        assert self.scores is not None
+        return len(self.scores) - np.searchsorted(np.sort(self.scores), self.scores)
+
     def is_class(self, class_id: int | None, name: str | None) -> bool:
         """Compares by id where there is one, because names can repeat: ImageNet has two classes called `crane`."""
         return self.name == name if self.class_id is None else self.class_id == class_id

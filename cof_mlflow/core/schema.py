@@ -21,6 +21,8 @@ LOOK_COLUMNS = {  # The image table's column for each look, by its label.
     f"look-{name}": f"look_{name}"
     for name in ("warmth", "brightness", "contrast", "saturation", "sharpness", "noise", "compression", "vignette")
 }
+TRAINING_EDIT = "transplant (from training)"  # The `edit` of transplants whose donor is a training image.
+PROBE_EDIT = "drawn in"
 RETRY_EDIT = "transplant (retried)"  # The `edit` of further transplants from a donor that stood out.
 _VERSION_KEY = b"cof_schema_version"
 
@@ -34,6 +36,8 @@ class Role(StrEnum):
     TRANSPLANT_CONTROL = "transplant_control"  # The same area, filled from an image of the recipient's own class.
     SWAP = "swap"  # A cue's region, filled with the same cue from another image. It is a control for the edits.
     REMOVAL = "removal"  # All of a cue, erased by the controls in case the test's own edits fail to remove it.
+    PROBE = "probe"  # A known artefact, drawn into the image.
+    PROBE_CONTROL = "probe_control"  # A change of the same area and contrast, without the artefact's shape or colour.
     SET = "set"  # Several segments edited at once: all of one label, or the set that a search reports.
     SET_STEP = "set_step"  # Any other set that a search tried.
 
@@ -80,6 +84,9 @@ RESULTS = _schema(
     # The findings that were taken out of the picture, and the value that each look among them was set to.
     neutralised=pa.list_(pa.string()),
     neutral_values=pa.list_(pa.float64()),
+    # For a probe under a model with many classes: the rank of each of some classes, or of every class by its id.
+    ranked_classes=pa.list_(pa.string()),
+    class_ranks=pa.list_(pa.int32()),
     # For a multi-label model: the classes before and after the edit, and then the score of each of `class_names`.
     original_classes=pa.list_(pa.string()),
     edited_classes=pa.list_(pa.string()),
@@ -106,6 +113,8 @@ IMAGES = _schema(
     original_scores=pa.list_(pa.float64()),
     original_classes=pa.list_(pa.string()),
     true_classes=pa.list_(pa.string()),  # Null unless the data states all of the image's classes.
+    group=pa.string(),
+    unit=pa.string(),  # A digest that the images of one unit share. It says nothing of the manifest's value.
     width=pa.int32(),
     height=pa.int32(),
     file_format=pa.string(),  # As Pillow names it, such as JPEG. Null for an array.
@@ -140,7 +149,7 @@ TRIALS = _schema(
     question=pa.int64(),
     image_id=pa.string(),  # The image that was changed.
     donor_id=pa.string(),
-    copy_id=pa.string(),  # The one of those two whose cue is tested.
+    copy_id=pa.string(),  # The one of those two whose cue is tested, or its unit.
     copy_class=pa.string(),  # Its `original_class`. It is null for a multi-label model.
     effect=pa.float64(),  # From 0 to 1, as is the control. The trial's sway is their difference.
     control=pa.float64(),
@@ -171,6 +180,8 @@ _SCHEMAS_BY_FILE = {
     "results.parquet": RESULTS,
     "images.parquet": IMAGES,
     "segments.parquet": SEGMENTS,
+    "training_images.parquet": IMAGES,  # These two are written only by a scan with training images.
+    "training_segments.parquet": SEGMENTS,
     "questions.parquet": QUESTIONS,
     "trials.parquet": TRIALS,
     "verdicts.parquet": VERDICTS,
@@ -234,6 +245,13 @@ def read_table(path: Path, filters: Filters | None = None) -> pd.DataFrame:
         if column.name not in table.column_names:
             table = table.append_column(column, pa.nulls(len(table), column.type))
     return to_frame(table)
+
+
+def read_with_training(path: Path, filters: Filters | None = None) -> pd.DataFrame:
+    """A run's images or segments, followed by those of its training images if it has any."""
+    training = path.with_name(f"training_{path.name}")
+    tables = [read_table(file, filters) for file in (path, training) if file is path or file.exists()]
+    return pd.concat([table for table in tables if len(table)] or tables[:1], ignore_index=True)
 
 
 def read_rows(path: Path, filters: Filters | None) -> pa.Table:

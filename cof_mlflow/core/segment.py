@@ -23,6 +23,7 @@ class CueKind(StrEnum):
     ARTEFACT = "artefact"  # Something laid over the scene, such as a watermark or a frame.
     DETAIL = "detail"  # A small thing in the scene.
     LOOK = "look"
+    PROBE = "probe"  # An artefact that the scan drew itself.
     BACKGROUND = "background"
     SUBJECT = "subject"
     FILE = "file"  # A property of the file, which only a scan of the data reports.

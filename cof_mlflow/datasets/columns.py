@@ -2,6 +2,7 @@
 
 import json
 import re
+import unicodedata
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -84,10 +85,22 @@ def _positions(source: str, header: Sequence[str], names: Sequence[str]) -> list
     return [keys.index(column_key(name)) for name in names]
 
 
+def read_column(source: str, columns: dict[str, list[Any]], name: str | None) -> list[str | None] | None:
+    """The named column as text, with None for a blank cell."""
+    if name is None:
+        return None
+    (position,) = _positions(source, header := list(columns), [name])
+    if any(map(np.ndim, cells := columns[header[position]])):
+        raise CofError(f"In {source}, '{name}' holds lists. Give each image one value there.")
+    return [text and unicodedata.normalize("NFC", text) for text in map(class_text, cells)]
+
+
 def read_classes(source: str, columns: dict[str, list[Any]], rows: int, named: Columns) -> list[Any]:
     """Each row's class, or its list of classes, or None. `columns` are all that hold no images, by name."""
     header = list(columns)
-    chosen = [header[position] for position in _positions(source, header, named.classes)] or _guess(source, columns)
+    taken = {column_key(name) for name in (named.group, named.unit) if name}.difference(CLASS_COLUMNS)
+    chosen = [header[position] for position in _positions(source, header, named.classes)]
+    chosen = chosen or _guess(source, {name: columns[name] for name in header if column_key(name) not in taken})
     if not chosen:
         if others := [name for name in header if name and column_key(name) not in ID_COLUMNS]:
             logger.info(

@@ -23,6 +23,8 @@ from cof_mlflow.imaging.decode import as_rgb, decode, file_format
 from cof_mlflow.imaging.depth import Window
 from cof_mlflow.imaging.region import RGBImage
 
+TRAINING_PREFIX = "train:"  # Of the ids that a scan gives its training images.
+
 
 @dataclass(eq=False, slots=True)
 class DatasetImage:
@@ -33,6 +35,8 @@ class DatasetImage:
     source: str | Path | S3Object | np.ndarray  # A file's path is kept as text, which takes a quarter of the memory.
     true_classes: tuple[str, ...] | None = None  # Where the data states several or none. `true_class` then lists them.
     window: Window | None = None
+    group: str | None = None
+    unit: str | None = None  # A digest of the manifest's value. It could be guessed back, so no run stores it.
     _is_hashed: bool = field(default=False, init=False)
     _content_hash: str | None = field(default=None, init=False)
 
@@ -40,7 +44,7 @@ class DatasetImage:
         if isinstance(self.source, Path):
             self.source = str(self.source)
         # Python turns file-name bytes that are not UTF-8 into surrogates, which no table or log can store.
-        for key in ("image_id", "true_class"):
+        for key in ("image_id", "true_class", "group"):
             if (text := getattr(self, key)) and not text.isascii():
                 text = text.encode(errors="surrogateescape").decode(errors="backslashreplace")
                 setattr(self, key, unicodedata.normalize("NFC", text))
@@ -158,6 +162,7 @@ class Dataset:
     name: str
     location: str
     files: object = None  # Holds the temporary folder of the images, if any, so that it is not deleted.
+    training: "Dataset | None" = None  # A sample of the training images. They give cues, and are never changed.
 
     @classmethod
     def of(cls, items: list[DatasetImage], *, name: str, location: str, files: object = None) -> Self:
@@ -181,6 +186,30 @@ class Dataset:
             drawn[item.true_class] += 1
         chosen = set(sorted(turns, key=turns.__getitem__)[:limit])
         return replace(self, items=[item for item in self.items if item in chosen])
+
+    def with_training(self, training: "Dataset") -> Self:
+        items = [replace(item, image_id=TRAINING_PREFIX + item.image_id) for item in training.items]
+        if clashes := {item.image_id for item in items}.intersection(item.image_id for item in self.items):
+            raise CofError(f"The held-out image {min(clashes)} has the id that a training image would get. Rename it.")
+        return replace(self, training=replace(training, items=items))
+
+    @property
+    def all_items(self) -> list[DatasetImage]:
+        """The images, and then the training images."""
+        return [*self.items, *self.training.items] if self.training else self.items
+
+    @cached_property
+    def manifest_columns(self) -> dict[str, dict[str, str | None]]:
+        """The `group` and `unit` of the images that have either, by id. A unit gets the digest of its first id."""
+        first_ids: dict[str, str] = {}
+        return {
+            item.image_id: {
+                "group": item.group,
+                "unit": item.unit and digest(first_ids.setdefault(item.unit, item.image_id)),
+            }
+            for item in self.items
+            if item.group or item.unit
+        }
 
     @property
     def is_folder(self) -> bool:

@@ -52,16 +52,17 @@ def list_folder(root: Path, named: Columns, scratch: Scratch) -> list[DatasetIma
         file: DatasetImage("/".join(parts), name, file)
         for file, parts, name in zip(images, paths, classes, strict=True)
     }
-    if class_lists and len(set(classes) - {None}) > 1 and not named.classes:
+    has_class_folders = len(set(classes) - {None}) > 1 and not named.classes
+    if class_lists and has_class_folders:
         logger.info(
             f"The true classes are the folders' names. To read them from {class_lists[0].name}, name its column "
             f"{HOW_TO_NAME}."
         )
-        return list(items.values())
-    for file in class_lists:
+    for file in class_lists if named.group or named.unit or not has_class_folders else ():
         for listed in _read_class_list(file, named, scratch):
-            if listed.true_class is not None and (path := listed.file) and path in items:
-                items[path] = replace(listed, image_id=items[path].image_id)
+            if (path := listed.file) and path in items:
+                item = items[path] if has_class_folders or listed.true_class is None else listed
+                items[path] = replace(item, image_id=items[path].image_id, group=listed.group, unit=listed.unit)
     return list(items.values())
 
 
@@ -100,7 +101,7 @@ def _read_class_list(file: Path, named: Columns, scratch: Scratch) -> list[Datas
     try:
         return list_table(text_table(file, named), named, scratch)
     except CofError as error:
-        if named.image or named.classes:
+        if named != Columns():
             raise
         logger.warning(f"No true classes are read from {file.name}: {error}")
         return []

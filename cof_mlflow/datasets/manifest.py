@@ -12,8 +12,9 @@ import pandas as pd
 
 from cof_mlflow._util.errors import CofError, describe, format_names
 from cof_mlflow._util.files import IMAGE_SUFFIXES
+from cof_mlflow._util.hashing import digest
 from cof_mlflow._util.sheets import column_key, read_sheet, read_text, unescape_formula
-from cof_mlflow.datasets.columns import ID_COLUMNS, IMAGE_COLUMNS, Layout, find_layout, read_classes
+from cof_mlflow.datasets.columns import ID_COLUMNS, IMAGE_COLUMNS, Layout, find_layout, read_classes, read_column
 from cof_mlflow.datasets.dataset import DatasetImage, class_text, image_with_classes
 from cof_mlflow.datasets.locating import locate_files
 from cof_mlflow.datasets.settings import Columns
@@ -93,6 +94,7 @@ def list_table(table: Table, named: Columns, scratch: Scratch, *, allow_same_nam
                 cell = cell.get("choices") if isinstance(cell, dict) else cell  # As Label Studio lists several classes.
                 values.append(None if isinstance(cell, bytes) else cell)
     columns = {table.header[column]: values for column, values in zip(layout.others, others, strict=True)}
+    groups, units = (read_column(table.name, columns, name) or [None] * len(rows) for name in (named.group, named.unit))
     classes = read_classes(table.name, columns, len(rows), named)
 
     paths = [str(row.name) for row in rows if row.name is not None and row.file is None]
@@ -107,7 +109,10 @@ def list_table(table: Table, named: Columns, scratch: Scratch, *, allow_same_nam
         if allow_same_names and row.file and image_id in items:
             image_id = f"{number:06}/{image_id}"
         item = image_with_classes(image_id, true_classes, file)
+        item.group, item.unit = groups[number], units[number] and digest(units[number])
         earlier = items.setdefault(item.image_id, item)
+        if (earlier.group, earlier.unit) != (item.group, item.unit):
+            raise CofError(f"{table.name}, {row.place}, lists {item.image_id} again, with another group or unit.")
         if earlier is not item and (earlier.true_class, earlier.content_hash) != (item.true_class, item.content_hash):
             raise CofError(
                 f"{table.name}, {row.place}, lists {item.image_id} again, with another class or other bytes."

@@ -29,3 +29,5 @@ class Columns(Settings):
 
     image: str | None = None
     classes: OneOrMore[str] = []  # One column of names or ids, or a column of 0 and 1 for each class.
+    group: str | None = None  # Such as the site or the scanner. Accuracy and cues are given for each of its values.
+    unit: str | None = None  # Such as the patient. Images with one value count once.

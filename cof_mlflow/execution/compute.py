@@ -46,6 +46,7 @@ class RunResults:
     warnings: list[str] = field(default_factory=list)
     notes: dict[str, str] = field(default_factory=dict)  # Sentences for the summary, by their heading.
     seconds: dict[str, float] = field(default_factory=dict)  # The time spent in each stage.
+    training_location: str | None = None  # Of the training images, if a scan took cues from them.
     out_of_budget: bool = False  # Whether the controls stopped with experiments undecided, for want of model calls.
 
 
@@ -87,6 +88,7 @@ def compute_results(
         seconds=work.seconds,
         out_of_budget=work.out_of_budget,
         notes=notes,
+        training_location=dataset.training and dataset.training.location,
     )
 
 

@@ -13,7 +13,7 @@ from cof_mlflow._util.log import logger
 from cof_mlflow._util.progress import progress
 from cof_mlflow.analysis.associations import segment_areas
 from cof_mlflow.config.shortcut_test import ShortcutTest, concepts_by_label, discover_of
-from cof_mlflow.core.schema import read_table
+from cof_mlflow.core.schema import read_with_training
 from cof_mlflow.core.segment import CueKind
 from cof_mlflow.datasets.dataset import Dataset
 from cof_mlflow.imaging import rle
@@ -30,7 +30,7 @@ def examples_of(label: str, segments: pd.DataFrame, dataset: Dataset, count: int
     areas = segment_areas(own).set_index("image_id")["area"]
     is_typical = areas.between(*areas.quantile([0.4, 0.9]))
     chosen = sorted(areas.index, key=lambda image_id: (not is_typical[image_id], digest(image_id)))[:count]
-    items = {item.image_id: item for item in dataset.items if item.image_id in chosen}
+    items = {item.image_id: item for item in dataset.all_items if item.image_id in chosen}
     for image_id in chosen:
         masks = [mask | {"size": list(mask["size"])} for mask in own.loc[own["image_id"] == image_id, "mask"]]
         with suppress(ImageError):
@@ -45,7 +45,7 @@ def name_concepts(
     nameless = [label for label in labels if label in concepts and not concepts[label].name][:_MAX_NAMED]
     if not (kind and kind.suggest_names and nameless):
         return {}, {}
-    segments, names = read_table(folder / "segments.parquet", [("label", "in", nameless)]), {}
+    segments, names = read_with_training(folder / "segments.parquet", [("label", "in", nameless)]), {}
     general = list(dict.fromkeys([*built_in_phrases(), *test.vocabulary]))
     phrases = general + sorted(_class_words(images).difference(map(_plain, general)))
     try:

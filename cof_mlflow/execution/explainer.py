@@ -36,12 +36,16 @@ class Explainer:
     pipeline: Pipeline
     true_ids: dict[str, int]  # The model's id of each true class that it knows.
 
-    def explain(self, items: Sequence[DatasetImage], advance: Callable[[], object] = lambda: None) -> Shard:
+    def explain(
+        self, items: Sequence[DatasetImage], advance: Callable[[], object] = lambda: None, is_training: bool = False
+    ) -> Shard:
         """Segment, edit and classify the images, with one in memory at a time. `advance` is called after each image."""
         with closing(Batcher(self.classifier)) as batcher:
-            return self._explain(items, batcher, advance)
+            return self._explain(items, batcher, advance, is_training)
 
-    def _explain(self, items: Sequence[DatasetImage], batcher: Batcher, advance: Callable[[], object]) -> Shard:
+    def _explain(
+        self, items: Sequence[DatasetImage], batcher: Batcher, advance: Callable[[], object], is_training: bool
+    ) -> Shard:
         images, segments, waiting = [], [], []
         for item in items:
             row = {"image_id": item.image_id, "content_hash": item.content_hash} | self._true_class_columns(item)
@@ -50,7 +54,7 @@ class Explainer:
                 with batcher.timer("decode"):
                     image = item.load()
                 with batcher.timer("segment"):
-                    segmented = self.pipeline.segmentation(image, item.image_id)
+                    segmented = self.pipeline.segmentation(image, item.image_id, with_stored_masks=not is_training)
             except ImageChanged as error:
                 raise changed_during_run(item.image_id) from error
             except ImageError as error:
@@ -64,10 +68,10 @@ class Explainer:
                 with batcher.timer("segment"):
                     row |= picture_columns(item, image, self.test)
                 row["area_segmented"], whole_picture = measure_coverage(masks, self.pipeline.editor.names_for)
-                for numbered in found:
+                for numbered in () if is_training else found:
                     made = try_edits(variants, self.pipeline.editor, numbered.number, numbered.segment)
                     attempts += [replace(attempt, covers_picture=attempt.label in whole_picture) for attempt in made]
-                if searches_further(self.test):
+                if searches_further(self.test) and not is_training:
                     set_attempts, row["search_calls"] = self._search_sets(variants, found, attempts)
                     attempts += set_attempts
                 waiting.append((row, original, attempts))

@@ -12,7 +12,7 @@ import pandas as pd
 import pyarrow as pa
 
 from cof_mlflow.analysis.multilabel import is_absence, opposite
-from cof_mlflow.config.shortcut_test import ShortcutTest, expected_labels, expected_mask
+from cof_mlflow.config.shortcut_test import ShortcutTest, expected_labels, expected_mask, probe_labels
 from cof_mlflow.core import schema
 from cof_mlflow.execution.cue_facts import CueFacts
 from cof_mlflow.experiments import EXPERIMENTS, with_properties
@@ -55,6 +55,7 @@ class Planner:
         self._ask(facts.cues, Stage.FIRST, Stage.SECOND)
         self._stage = Stage.FIRST
         self._frozen: set[str] = set()
+        self._shown = pd.Index([])  # The questions that showed a sway before the probes began.
         to_screen = 2 * trials_to_clear(test.tolerance) * len(facts.cues)
         self.budget = test.control_calls or default_budget(facts.edit_calls, to_screen)
         self.spent = 0
@@ -76,6 +77,11 @@ class Planner:
     def next_round(self) -> list[Job]:
         """Draws more trials, and returns the jobs that they need, sorted by image."""
         answers = self._answers()
+        if self._stage == Stage.PROBES:
+            # More questions widen every interval a little, so a finding may need a few more trials to stand.
+            is_due = (answers["stage"] == Stage.PROBES) | (answers.index.isin(self._shown) & ~answers["is_shown"])
+            jobs = self._afford(wanted_trials(answers[is_due], self._test.tolerance), 1, evenly=False)
+            return sorted(jobs, key=lambda job: self._pool.number(job.image_id))
         # A finding settles its cue's other questions, but not whether it is one apart from a stronger finding.
         due = answers[(answers["stage"] == Stage.APART) == (self._stage == Stage.APART)]
         is_start = not self.spent or (self._stage == Stage.APART and not due["trials"].any())
@@ -86,6 +92,12 @@ class Planner:
         if not self.waiting and not self.ran_out:
             jobs = self._afford(spare_trials(due, self._test.tolerance), 1, evenly=True)
         return sorted(jobs, key=lambda job: self._pool.number(job.image_id))
+
+    def begin_probes(self, probes: Iterable[Cue], calls: int) -> None:
+        """Goes on with the probes, which may make so many model calls."""
+        answers = self._answers()
+        self._stage, self.budget, self._shown = Stage.PROBES, self.spent + calls, answers.index[answers["is_shown"]]
+        self._ask(probes, Stage.PROBES)
 
     def record(self, answers: Answers) -> None:
         """Reads the outcomes of the waiting trials. One on which an edit or the model failed does not count."""
@@ -133,9 +145,9 @@ class Planner:
             for cue in self._facts.cues
             if cue.label not in kept
         ]
-        regions = [cue.label for cue in self._facts.cues if cue.label in kept and not cue.is_look]
+        regions = [cue.label for cue in self._facts.cues if cue.label in kept and cue.classes and not cue.is_look]
         # If the expected regions have no masks, the context would hold the subject.
-        subjects = expected_labels(self._test.expect).difference(self._test.looks)
+        subjects = expected_labels(self._test.expect).difference(self._test.looks, probe_labels(self._test))
         has_context = regions and (not subjects or subjects.intersection(regions))
         context = [add_context(self._pool, regions, self._facts.class_names, self._test)] if has_context else []
         self._ask([*context, *others], Stage.LAST)
@@ -178,12 +190,12 @@ def question_row(question: Question, facts: CueFacts) -> dict[str, Any]:
         "label": label,
         "cue": label,
         "class": opposite(side) if side and is_absence(side) else side,
-        "original_class": facts.class_names.get(side or ""),
+        "original_class": side and facts.class_names.get(side, opposite(side) if is_absence(side) else side),
         "turns_class_off": is_absence(side),
         "experiment": question.experiment.name,
         "edit": question.edit,
         "images": question.images,
-        "cue_images": len(facts.pool.holders(label, None)),
+        "cue_images": question.cue_images or len(facts.pool.holders(label, None)),
         "edited": edited,
         "flipped": flipped,
         "neutralised": question.cue.neutraliser and list(question.cue.neutraliser.labels),
@@ -196,7 +208,7 @@ def trial_row(question: int, trial: Trial, outcome: tuple[float, float], facts: 
         "question": question,
         "image_id": trial.change.image_id,
         "donor_id": trial.change.donor_id,
-        "copy_id": pool.image_id(trial.copy),
+        "copy_id": pool.unit_id(trial.copy),
         "copy_class": None if pool.is_multilabel else facts.class_names[pool.rarest_class(trial.copy)],
         "effect": float(outcome[0]),
         "control": float(outcome[1]),

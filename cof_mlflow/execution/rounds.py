@@ -1,17 +1,20 @@
 """Runs the controls round by round: draw trials, make their pictures, read the answers, and draw again."""
 
+from itertools import count
 from pathlib import Path
 
 import pandas as pd
+import pyarrow as pa
 
 from cof_mlflow._util.log import logger
 from cof_mlflow.analysis.run_tables import RunTables
 from cof_mlflow.core import schema
 from cof_mlflow.core.schema import Role
 from cof_mlflow.datasets.dataset import Dataset
-from cof_mlflow.execution.cue_facts import gather_facts
+from cof_mlflow.execution.cue_facts import Training, gather_facts
 from cof_mlflow.execution.explainer import Explainer
 from cof_mlflow.execution.planner import Planner
+from cof_mlflow.execution.probing import ProbeScreening, probe_budget
 from cof_mlflow.execution.resume import SavedWork
 from cof_mlflow.execution.shard import Shard
 from cof_mlflow.execution.tasks import ControlTask, Workers, run_tasks
@@ -34,27 +37,43 @@ def run_control_rounds(
         _write_trials(folder, pd.DataFrame(), pd.DataFrame())
         return [], False
     edits = RunTables(folder / "results.parquet", schema.read_table(folder / "images.parquet"))
-    planner = Planner(gather_facts(edits, test, explainer.classifier.class_count), test)
-    answers = Answers(edits.images)
-    shards, rounds, read = list[Shard](), 0, set[str]()
-    while (jobs := planner.next_round()) or planner.waiting:
-        if jobs and (rounds := rounds + 1) == 1:
-            logger.info(
-                f"The controls begin with {planner.spent:,} model calls. "
-                f"Open questions can take that to {max(planner.budget, planner.spent):,}."
-            )
-        for shard in (
-            run_tasks(f"Controls, round {rounds}", _tasks(jobs, dataset, folder), saved, workers) if jobs else ()
-        ):
+    files = (folder / f"training_{name}.parquet" for name in Training._fields)
+    training = Training(*map(schema.read_table, files)) if dataset.training else None
+    facts = gather_facts(edits, test, explainer.classifier.class_count, training)
+    planner, answers = Planner(facts, test), Answers(edits.images)
+    shards, rounds, read = list[Shard](), count(1), set[str]()
+
+    def make(jobs: list[Job], activity: str) -> None:
+        for shard in run_tasks(activity, _tasks(jobs, dataset, folder), saved, workers) if jobs else ():
             shards.append(shard)
             answers.add(shard.results.select(COLUMNS).to_pylist())
-        if unread := {trial.change.image_id for trial in planner.waiting if trial.change.role == Role.SEGMENT} - read:
-            filters: schema.Filters = [("image_id", "in", unread), ("role", "==", Role.SEGMENT.value)]
-            answers.add(schema.read_rows(folder / "results.parquet", filters).select(COLUMNS).to_pylist())
-            read |= unread
-        planner.record(answers)
+
+    def run_rounds() -> None:
+        while (jobs := planner.next_round()) or planner.waiting:
+            if jobs and not shards:
+                logger.info(
+                    f"The controls begin with {planner.spent:,} model calls. "
+                    f"Open questions can take that to {max(planner.budget, planner.spent):,}."
+                )
+            make(jobs, f"Controls, round {next(rounds)}" if jobs else "")
+            if unread := {one.change.image_id for one in planner.waiting if one.change.role == Role.SEGMENT} - read:
+                filters: schema.Filters = [("image_id", "in", unread), ("role", "==", Role.SEGMENT.value)]
+                answers.add(schema.read_rows(folder / "results.parquet", filters).select(COLUMNS).to_pylist())
+                read.update(unread)
+            planner.record(answers)
+
+    run_rounds()
+    ran_out = planner.ran_out
+    if test.probes:
+        # An edit that the model cannot see costs no call, so the rows are counted a tenth short.
+        rows = schema.count_rows(folder / "results.parquet") + sum(len(shard.results) for shard in shards)
+        budget = probe_budget(test, len(edits.images) + int(0.9 * rows), planner.budget - planner.spent)
+        screening = ProbeScreening(facts, test, explainer.classifier, budget)
+        make(jobs := list(screening.jobs()), "Probes")
+        planner.begin_probes(screening.cues(answers), budget - len(jobs))
+        run_rounds()
     _write_trials(folder, planner.questions, planner.trials)
-    return shards, planner.ran_out
+    return shards, ran_out
 
 
 def _write_trials(folder: Path, questions: pd.DataFrame, trials: pd.DataFrame) -> None:
@@ -64,9 +83,13 @@ def _write_trials(folder: Path, questions: pd.DataFrame, trials: pd.DataFrame) -
 
 def _tasks(jobs: list[Job], dataset: Dataset, folder: Path) -> list[ControlTask]:
     needed = {image_id for job in jobs for image_id in (job.image_id, *job.sources)}
-    items = {item.image_id: item for item in dataset.items if item.image_id in needed}
+    items = {item.image_id: item for item in dataset.all_items if item.image_id in needed}
     filters: schema.Filters = [("image_id", "in", needed)]
-    images, segments = (schema.read_rows(folder / name, filters) for name in ("images.parquet", "segments.parquet"))
+    prefixes = ("", "training_") if dataset.training else ("",)
+    images, segments = (
+        pa.concat_tables(schema.read_rows(folder / f"{prefix}{name}.parquet", filters) for prefix in prefixes)
+        for name in ("images", "segments")
+    )
     rows = images.select([*IMAGE_COLUMNS, *schema.LOOK_COLUMNS.values()]).to_pylist()
     masks = rle.by_image(segments.to_pylist())
     explained = {row["image_id"]: ExplainedImage(items[row["image_id"]], row, masks[row["image_id"]]) for row in rows}

@@ -42,15 +42,45 @@ def explain_dataset(explainer: Explainer, dataset: Dataset, folder: Path, saved:
     ):
         for shard in _explain_shards(explainer, dataset, saved, workers):
             add_results(shard.results)
-            add_images(shard.images)
+            add_images(with_manifest_columns(shard.images, dataset))
             add_segments(shard.segments)
             seconds.update(shard.seconds)
+    if dataset.training:
+        seconds.update(_read_training(dataset.training, folder, saved, workers))
     controls, out_of_budget = run_control_rounds(explainer, dataset, folder, saved, workers)
     if controls:
         schema.append_rows(folder / "results.parquet", pa.concat_tables(shard.results for shard in controls))
     for shard in controls:
         seconds.update(shard.seconds)
     return Work(dict(seconds), out_of_budget)
+
+
+def _read_training(training: Dataset, folder: Path, saved: SavedWork, workers: Workers) -> Counter[str]:
+    """Segment and classify the training images, and return the seconds that took."""
+    parts = (training.items[start : start + SHARD_SIZE] for start in range(0, len(training.items), SHARD_SIZE))
+    tasks, seconds = [ExplainTask(part, is_training=True) for part in parts], Counter[str]()
+    with (
+        table_writer(folder / "training_images.parquet", schema.IMAGES) as add_images,
+        table_writer(folder / "training_segments.parquet", schema.SEGMENTS) as add_segments,
+    ):
+        for shard in run_tasks("Reading the training images", tasks, saved, workers):
+            add_images(with_manifest_columns(shard.images, training))
+            add_segments(shard.segments)
+            seconds.update(shard.seconds)
+    errors = schema.read_table(folder / "training_images.parquet")[["image_id", "error"]].dropna()
+    if len(errors) == len(training.items):
+        raise CofError("Every training image failed. The first was {}: {}.".format(*errors.iloc[0]))
+    if len(errors):
+        logger.warning("Skipped {} training images. The first was {}: {}.".format(len(errors), *errors.iloc[0]))
+    return seconds
+
+
+def with_manifest_columns(images: pa.Table, dataset: Dataset) -> pa.Table:
+    """The groups and units are added last, so that a saved shard is right whichever columns are named."""
+    for name in ("group", "unit") if dataset.manifest_columns else ():
+        values = [dataset.manifest_columns.get(image_id, {}).get(name) for image_id in images["image_id"].to_pylist()]
+        images = images.set_column(images.schema.get_field_index(name), name, pa.array(values, pa.string()))
+    return images
 
 
 def _explain_shards(explainer: Explainer, dataset: Dataset, saved: SavedWork, workers: Workers) -> Iterator[Shard]:

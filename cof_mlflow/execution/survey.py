@@ -55,7 +55,7 @@ def survey_dataset(dataset: Dataset, test: ShortcutTest, segmentation: Segmentat
     ):
         for item in dataset.items:
             row: dict[str, Any] = {"image_id": item.image_id, "content_hash": item.content_hash}
-            row["true_class"] = item.true_class
+            row |= {"true_class": item.true_class} | dataset.manifest_columns.get(item.image_id, {})
             try:
                 image = item.load()
                 segmented = segmentation(image, item.image_id)

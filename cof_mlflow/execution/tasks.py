@@ -22,6 +22,7 @@ class ExplainTask:
 
     items: list[DatasetImage]
     earlier: Shard | None = None
+    is_training: bool = False  # Training images are segmented and classified, and never edited.
 
     @property
     def name(self) -> str:
@@ -35,11 +36,11 @@ class ExplainTask:
 
     def run(self, explainer: Explainer, advance: Advance) -> Shard:
         if self.earlier is None:
-            return explainer.explain(self.items, advance)
+            return explainer.explain(self.items, advance, self.is_training)
         failed = self.earlier.failed_images
         advance(len(self) - len(failed))
         return self.earlier.updated(
-            explainer.explain([item for item in self.items if item.image_id in failed], advance)
+            explainer.explain([item for item in self.items if item.image_id in failed], advance, self.is_training)
         )
 
 

@@ -5,7 +5,14 @@ import pandas as pd
 from cof_mlflow.experiments.apart import LookApart, LookApartInScores, TransplantApart, TransplantApartInScores
 from cof_mlflow.experiments.experiment import Experiment
 from cof_mlflow.experiments.fading import Fading
+from cof_mlflow.experiments.from_training import (
+    TrainingLook,
+    TrainingLookInScores,
+    TrainingTransplant,
+    TrainingTransplantInScores,
+)
 from cof_mlflow.experiments.look import Look
+from cof_mlflow.experiments.probe import ProbeInPredictions, ProbeInRanks
 from cof_mlflow.experiments.removal import Removal
 from cof_mlflow.experiments.replacement import Replacement
 from cof_mlflow.experiments.retry import Retry
@@ -18,12 +25,23 @@ _ALL = (
     *(Transplant(), TransplantInScores(), Look(), LookInScores(), Removal(), Replacement(), Swap(), Fading()),
     *(TransplantApart(), TransplantApartInScores(), LookApart(), LookApartInScores()),
     *(TogetherPasted(), TogetherReplaced(), TogetherFaded(), Retry()),
+    *(TrainingTransplant(), TrainingTransplantInScores(), TrainingLook(), TrainingLookInScores()),
+    *(ProbeInPredictions(), ProbeInRanks()),
 )
 EXPERIMENTS: dict[str, Experiment] = {experiment.name: experiment for experiment in _ALL}
 _PROPERTIES = pd.DataFrame(
     {
         key: {name: getattr(experiment, key) for name, experiment in EXPERIMENTS.items()}
-        for key in ("evidence", "stage", "allowance", "can_convict", "reuses_copies", "in_scores")
+        for key in (
+            "evidence",
+            "stage",
+            "allowance",
+            "can_convict",
+            "reuses_copies",
+            "in_scores",
+            "brings_cue",
+            "is_guess",
+        )
     }
 )
 

@@ -28,6 +28,7 @@ class RowKey(NamedTuple):
 COLUMNS = [
     *RowKey._fields,
     *("segment", "error", "counterfactual", "pulled", "donor_margin", "original_classes", "edited_scores"),
+    *("edited_class", "ranked_classes", "class_ranks"),
 ]
 
 
@@ -61,6 +62,10 @@ class Answers:
     def pulls(self, row: Row, side: str | None) -> bool:
         """Whether the picture got its donor's class."""
         return self.flips([row], side) if self._class_numbers else bool(row["pulled"])
+
+    def gives(self, row: Row, side: str) -> bool:
+        """Whether the picture got a class that its image lacked."""
+        return self.flips([row], side) if self._class_numbers else bool(row["edited_class"] == side)
 
     def has_scores(self, row: Row) -> bool:
         return bool(self._class_numbers) or row["donor_margin"] is not None

@@ -33,7 +33,7 @@ def removable_findings(answers: pd.DataFrame, cues: Sequence[Cue], test: Shortcu
 
     Marks come before looks, because a look's edit changes a mark, and a mark hardly changes a look.
     """
-    kinds, found = cue_kinds(test), answers[answers["answer"] == Answer.FINDING]
+    kinds, found = cue_kinds(test), answers[(answers["answer"] == Answer.FINDING) & ~answers["brings_cue"]]
     removable = {
         cue.label: cue.is_look
         for cue in cues

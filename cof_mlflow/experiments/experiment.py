@@ -33,6 +33,17 @@ class Cue:
     kept: tuple[str, ...] = ()  # For the context, the cues that it lies around,
     kept_by_class: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # where a class does not keep fewer.
     neutraliser: Neutraliser | None = None  # Takes the stronger findings out of its trials' pictures.
+    training_classes: Sequence[str] = ()  # The classes whose training images have it as the run's images do not.
+    targets: Sequence["Target"] = ()  # For a probe, the classes that it may pull images to.
+
+
+class Target(NamedTuple):
+    """A class that a probe's first pictures point to. Its trials use other images, so that choice biases nothing."""
+
+    side: str
+    recipients: Sequence[int]  # Images that lack the class, and that the first pictures did not use.
+    flips: tuple[int, int] | None = None  # The first pictures that lacked the class, and those of them that got it.
+    class_id: int | None = None  # Set where it is the class's rank that rose.
 
 
 @dataclass(frozen=True)
@@ -46,6 +57,7 @@ class Question:
     images: int  # The copies that its trials can use.
     flips: tuple[int, int] | None = None  # As in `Cue.flips`, if its change is one of the test's edits.
     only_copy: int | None = None  # Where it is about one copy, and not about the cue.
+    cue_images: int | None = None  # The copies in all classes, where they are not the run's own.
 
     @property
     def repeats_copies(self) -> bool:
@@ -74,6 +86,7 @@ class Wording(NamedTuple):
     control: str
     brief: str  # As in "Pasted into other classes".
     advice: str = ""  # What to do about a suspicion that more images would not settle.
+    sways: str = "sways"  # As in "That cue sways 40% of the images".
 
 
 class Experiment(ABC):
@@ -86,6 +99,8 @@ class Experiment(ABC):
     allowance: ClassVar[float] = 0  # The sway that it gives a sound model too.
     reuses_copies: ClassVar[bool] = False  # Whether a rare cue's copies get several trials each.
     in_scores: ClassVar[bool] = False
+    brings_cue: ClassVar[bool] = False  # Whether its copies come from elsewhere than the run's images.
+    is_guess: ClassVar[bool] = False  # Whether no data suggested its cue. Like a rare one, that need not be cleared.
 
     @abstractmethod
     def edits(self, cue: Cue, pool: ImagePool) -> Sequence[str]:
@@ -117,20 +132,24 @@ class Experiment(ABC):
                 # A class's only copy cannot raise a suspicion in one trial, so it is left to the pooled question.
                 if count > 1 or self.reuses_copies or len(counts) == 1:
                     question = Question(self, cue, side, edit, count, cue.flips[side] if edit in cue.edits else None)
-                    if side is None and count < ENOUGH_COPIES and not self.reuses_copies:
-                        # The classes may want the same partners, which leaves fewer trials than they have together.
+                    if (side is None or pool.has_units) and count < ENOUGH_COPIES and not self.reuses_copies:
+                        # Classes or units may want the same partners, which leaves fewer trials than copies.
                         question = replace(question, images=len(list(self.trials(question, pool))))
                     yield question
 
     def trials(self, question: Question, pool: ImagePool) -> Iterator[Trial]:
-        """The question's trials. No image is a partner twice, and none is a copy twice unless copies are rare."""
+        """The question's trials. No unit is a partner twice, and none is a copy twice unless copies are rare."""
         drawn = self.draw(question, question.side, pool) if question.side else self._pooled(question, pool)
-        copies, partners = set(), set()
+        copies, partners = set[int](), set[int]()
         for trial in drawn:
-            if trial.partner not in partners and (question.repeats_copies or trial.copy not in copies):
-                copies.add(trial.copy)
-                partners.add(trial.partner)
-                yield trial
+            copy, partner = pool.unit(trial.copy), pool.unit(trial.partner)
+            if partner in partners or (copy in copies and not question.repeats_copies):
+                continue
+            if pool.has_units and (partner in copies or copy in partners or _mixes_a_unit(trial, pool)):
+                continue
+            copies.add(copy)
+            partners.add(partner)
+            yield trial
 
     def _pooled(self, question: Question, pool: ImagePool) -> Iterator[Trial]:
         """The classes' own trials, in the proportions in which the classes have the cue."""
@@ -143,3 +162,9 @@ class Experiment(ABC):
                 yield trial if trial.partner != trial.copy else trial._replace(side=None)
             elif (misses := misses + 1) >= len(holders):
                 return
+
+
+def _mixes_a_unit(trial: Trial, pool: ImagePool) -> bool:
+    """Whether the changed image would take pixels from its own unit, for the change or for the control."""
+    sources = (pool.number(source) for job in trial.jobs for source in job.sources)
+    return pool.unit(pool.number(trial.change.image_id)) in map(pool.unit, sources)

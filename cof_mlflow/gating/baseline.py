@@ -28,7 +28,7 @@ def check_baseline(
     distinct = distinct_images(candidate.images)["image_id"]
     runs = [RunTables(without_expected_crossings(run.results, expect), run.images) for run in (baseline, candidate)]
     flips, answers = (pairs[pairs["image_id"].isin(distinct)] for pairs in (paired_flips(*runs), paired_answers(*runs)))
-    if (count := flips["image_id"].nunique()) < MIN_IMAGES:
+    if (count := flips["unit"].nunique()) < MIN_IMAGES:
         yield Reason(Code.BASELINE_TOO_FEW, images=count, needed=MIN_IMAGES)
         return
     if len(answers) < (1 - MAX_MISSING) * (scored := distinct_images(baseline.images)["correct"].count()):

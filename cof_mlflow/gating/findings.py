@@ -6,10 +6,10 @@ import pandas as pd
 
 from cof_mlflow.analysis.run_tables import RunTables
 from cof_mlflow.analysis.selection import distinct_images
-from cof_mlflow.config.shortcut_test import EVERY_CLASS, ShortcutTest, concepts_by_label, edit_kinds, is_expected
+from cof_mlflow.config.shortcut_test import EVERY_CLASS, ShortcutTest, cue_digests, edit_kinds, is_expected
 from cof_mlflow.core.segment import CONTEXT, REMAINDERS
 from cof_mlflow.gating.evidence import MAX_MISSING, check_coverage, check_predictions
-from cof_mlflow.verdicts.verdict import CONCERNS, Verdict, Verdicts
+from cof_mlflow.verdicts.verdict import CONCERNS, Gap, Verdict, Verdicts
 
 
 class Run(Protocol):
@@ -40,6 +40,8 @@ class Run(Protocol):
     @property
     def segments(self) -> pd.DataFrame: ...
     @property
+    def training_images(self) -> pd.DataFrame: ...
+    @property
     def questions(self) -> pd.DataFrame: ...
     @property
     def trials(self) -> pd.DataFrame: ...
@@ -54,19 +56,19 @@ class Finding(NamedTuple):
     verdict: Verdict
     classes: tuple[str, ...]  # Those in which it was seen. There are none if only all classes together showed it.
     edit: str | None  # The test's edit that showed it, if one did.
-    concept: str | None  # A concept's digest. Its label says nothing, since each fit has a `concept-1`.
+    concept: str | None  # One of `cue_digests`. A label may say nothing, since each fit has a `concept-1`.
 
 
 def findings_of(run: Run) -> list[Finding]:
     labels, classes = (rows[rows["verdict"].isin(CONCERNS)] for rows in (run.verdicts.labels, run.verdicts.classes))
-    concepts, edits = concepts_by_label(run.test), edit_kinds(run.test)
+    digests, edits = cue_digests(run.test), edit_kinds(run.test)
     return [
         Finding(
             row.label,
             Verdict(row.verdict),
             tuple(classes.loc[classes["label"] == row.label, "class"]),
             row.evidence_edit if pd.notna(row.evidence_edit) and row.evidence_edit in edits else None,
-            concepts[row.label].digest if row.label in concepts else None,
+            digests.get(row.label),
         )
         for row in labels.itertuples()
     ]
@@ -74,15 +76,14 @@ def findings_of(run: Run) -> list[Finding]:
 
 def folded_cues_of(run: Run) -> list[Finding]:
     """Each swayed the model, though only through a finding. If that is let through, it is a suspicion of its own."""
-    concepts = concepts_by_label(run.test)
-    digests = {label: concepts[label].digest if label in concepts else None for label in run.verdicts.folded}
-    return [Finding(label, Verdict.SUSPECTED, (), None, digest) for label, digest in digests.items()]
+    digests = cue_digests(run.test)
+    return [Finding(label, Verdict.SUSPECTED, (), None, digests.get(label)) for label in run.verdicts.folded]
 
 
 def label_in(run: Run, finding: Finding, *, is_review: bool) -> str | None:
     """What another run calls the finding's cue. None if it has no such concept."""
     if finding.concept is not None:
-        return {concept.digest: label for label, concept in concepts_by_label(run.test).items()}.get(finding.concept)
+        return {digest: label for label, digest in cue_digests(run.test).items()}.get(finding.concept)
     new_names = dict(zip(run.questions["cue"], run.questions["label"], strict=True)) if is_review else {}
     return str(new_names.get(finding.label, finding.label))
 
@@ -101,6 +102,8 @@ def clears(run: Run, label: str, finding: Finding, origin: Run) -> bool:
         and run.test.tolerance <= origin.test.tolerance
         and finding.edit in (None, *edit_kinds(run.test))
         and has_images_of(run, origin)
+        and origin.training_images["content_hash"].isin(run.training_images["content_hash"]).all()
+        and (run.test.columns.unit is not None or origin.test.columns.unit is None)
         # A masks file that lists more images has another fingerprint.
         and (run.fingerprint == origin.fingerprint or _masks(origin, finding.label) <= _masks(run, label))
         and _is_sound(run)
@@ -118,7 +121,8 @@ def _has_no_evidence(run: Run, label: str, finding: Finding) -> bool:
     if label in REMAINDERS:  # The context is listed only while it stands in the way.
         return (run.questions["label"] == CONTEXT).any() and CONTEXT not in set(verdicts.labels["label"])
     # The copies that raised a suspicion are among a rare cue's, so these too can lift it.
-    lifted = list(verdicts.rare["label"]) if finding.verdict == Verdict.SUSPECTED else []
+    rare = verdicts.rare[verdicts.rare["not_tested_because"] == Gap.RARE]
+    lifted = list(rare["label"]) if finding.verdict == Verdict.SUSPECTED else []
     return label in (*verdicts.named(Verdict.NO_EVIDENCE), *lifted) and label not in verdicts.folded
 
 

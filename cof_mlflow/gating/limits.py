@@ -8,7 +8,7 @@ import pandas as pd
 
 from cof_mlflow.analysis.cof import counted_names
 from cof_mlflow.analysis.run_tables import Piece, RunTables
-from cof_mlflow.analysis.selection import counted_edits, distinct_images
+from cof_mlflow.analysis.selection import counted_edits, distinct_images, unit_sizes
 from cof_mlflow.analysis.statistics import ratio_interval
 from cof_mlflow.gating.evidence import MAX_MISSING, MIN_IMAGES
 from cof_mlflow.gating.reasons import Code, Reason
@@ -24,14 +24,15 @@ def check_limit(run: RunTables, label: str, limit: float) -> Reason:
     if made.min() < 1 - MAX_MISSING:
         return Reason(Code.LIMIT_EDITS_FAILED, label=label, edit=made.idxmin(), share=1 - made.min())
     flips = own[own["made"]].groupby("image_id")["flip"].any()
-    rate, highest = float(flips.mean()), float(ratio_interval(flips.sum(), len(flips), ALPHA)[1])
+    unit_size = unit_sizes(run.images)[run.images["image_id"].isin(flips.index)].mean()
+    rate, highest = float(flips.mean()), float(ratio_interval(flips.sum(), len(flips), ALPHA, unit_size)[1])
     facts = {"label": label, "limit": limit, "rate": rate, "some": flips.sum(), "of": len(flips), "highest": highest}
     if len(flips) < MIN_IMAGES:
         return Reason(Code.LIMIT_TOO_FEW, **facts, needed=MIN_IMAGES)
     if rate > limit:
         return Reason(Code.OVER_LIMIT, **facts)
     if highest > limit:
-        return Reason(Code.LIMIT_UNCERTAIN, **facts, needed=_images_to_show(rate, limit, len(flips)))
+        return Reason(Code.LIMIT_UNCERTAIN, **facts, needed=_images_to_show(rate, limit, len(flips), unit_size))
     return Reason(Code.WITHIN_LIMIT, **facts)
 
 
@@ -41,8 +42,8 @@ def _edits_of_label(label: str, piece: Piece) -> pd.DataFrame:
     return rows.loc[is_counted, ["image_id", "edit", "made", "flip"]]
 
 
-def _images_to_show(rate: float, limit: float, images: int) -> int | None:
+def _images_to_show(rate: float, limit: float, images: int, unit_size: float) -> int | None:
     """None if the limit equals the rate, which no number of images can show."""
     sizes = np.ceil(images * 1.1 ** np.arange(100))
-    enough = sizes[ratio_interval(rate * sizes, sizes, ALPHA)[1] <= limit]
+    enough = sizes[ratio_interval(rate * sizes, sizes, ALPHA, unit_size)[1] <= limit]
     return math.ceil(enough[0] / 10) * 10 if len(enough) else None

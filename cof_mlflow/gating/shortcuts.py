@@ -16,7 +16,7 @@ def check_shortcuts(verdicts: Verdicts, out_of_budget: bool, run_id: str) -> lis
     if obstacles := list(_obstacles(verdicts, out_of_budget, run_id)):
         return obstacles
     cleared = verdicts.cleared
-    if (cleared["label"].map(verdicts.kinds) == CueKind.LOOK).all():
+    if (verdicts.cleared_in_data["label"].map(verdicts.kinds) == CueKind.LOOK).all():
         return [Reason(Code.ONLY_EXPECTED_TESTED, has_rare_cues=len(verdicts.rare) > 0)]
     if relies_on_nothing(verdicts):
         return [Reason(Code.RELIES_ON_NOTHING)]
@@ -42,6 +42,7 @@ def relies_on_nothing(verdicts: Verdicts) -> bool:
     """Whether the subject was among the regions tested, as it is in any scan, and still nothing had an effect."""
     labels = verdicts.labels
     subjects = labels if CueKind.SUBJECT in verdicts.kinds.values() else labels[labels["expected"]]
+    subjects = subjects[subjects["label"].map(verdicts.kinds) != CueKind.PROBE]
     subjects = subjects[subjects["verdict"] != Verdict.TOO_FEW]
     has_effect = (subjects["effect"] > subjects["control"]) | (subjects["score_gain"] >= MARGIN)
     return len(subjects) > 0 and not has_effect.any()

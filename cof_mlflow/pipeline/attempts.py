@@ -1,6 +1,6 @@
 """The record of one attempted edit, and the only code that turns it into a row of the result table."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -42,6 +42,8 @@ class EditAttempt:
     kept: tuple[str, ...] | None = None
     neutralised: tuple[str, ...] | None = None
     neutral_values: tuple[float | None, ...] | None = None
+    ranked_ids: Sequence[int] = ()  # The classes whose ranks the row records.
+    ranked_classes: tuple[str, ...] | None = None
 
     def submitted(self, variants: ImageVariants, region: Region, patch: Patch) -> Self:
         """Send the edited picture to the model, and return this attempt with its pending prediction added."""
@@ -71,6 +73,8 @@ def result_row(attempt: EditAttempt, image: Mapping[str, Any], original: Predict
         row["counterfactual"] = not edited.is_class(original.class_id, original.name)
         if edited.classes is not None:
             row["edited_classes"], row["edited_scores"] = edited.classes, edited.scores
+        if attempt.ranked_ids:
+            row["class_ranks"] = edited.ranks()[list(attempt.ranked_ids)]
         if attempt.donor is not None:
             row["donor_class"] = attempt.donor.name
             row["pulled"] = attempt.donor.is_class(edited.class_id, edited.name)

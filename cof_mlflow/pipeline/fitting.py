@@ -1,6 +1,7 @@
 """Fits a test's `discover` segmenter on a sample of the data."""
 
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 from pydantic import TypeAdapter
@@ -10,7 +11,7 @@ from cof_mlflow._util.errors import CofError, ImageError
 from cof_mlflow._util.hashing import digest, rng_for
 from cof_mlflow._util.log import logger
 from cof_mlflow._util.progress import progress
-from cof_mlflow.config.shortcut_test import ShortcutTest
+from cof_mlflow.config.shortcut_test import ShortcutTest, discover_of
 from cof_mlflow.datasets.dataset import Dataset, DatasetImage
 from cof_mlflow.edits.inpaint import Inpaint
 from cof_mlflow.segmenters.discover import Discover
@@ -26,10 +27,23 @@ def fit_concepts(test: ShortcutTest, dataset: Dataset, *, add_new: bool = False)
     for kind in test.segmenters:
         if isinstance(kind, Discover) and (not kind.concepts or (add_new and dataset.digest not in kind.fitted_on)):
             found = _new_concepts(kind, dataset, test.seed)
-            logger.info(f"{'New concepts' if kind.concepts else 'Concepts'} in the images: {len(found)}.")
+            logger.info(f"{'New concepts' if kind.concepts else 'Concepts'} in {dataset.name}: {len(found)}.")
             update = {"concepts": [*kind.concepts, *found], "fitted_on": [*kind.fitted_on, dataset.digest]}
             test = with_concepts(test, kind, kind.model_copy(update=update))
-    return test
+    return fit_concepts(test, dataset.training, add_new=True) if dataset.training else test
+
+
+def with_training_sample(held_out: Dataset, training: Dataset, test: ShortcutTest) -> Dataset:
+    """The held-out images with a sample of the training images, none of which is one of them or of their units."""
+    kind, units = discover_of(test), {item.unit for item in held_out.items} - {None}
+    unrelated = replace(training, items=[item for item in training.items if item.unit not in units])
+    sample, hashes = unrelated.sample(kind and kind.sample, test.seed), {item.content_hash for item in held_out.items}
+    items = [item for item in sample.items if item.content_hash not in hashes or item.content_hash is None]
+    if not items:
+        raise CofError(f"Every image in {training.name} is held out too, or of a held-out unit. Check --train.")
+    if shared := len(training.items) - len(unrelated.items) + len(sample.items) - len(items):
+        logger.warning(f"{shared} training images are held out too, or share a unit with those. They are left out.")
+    return held_out.with_training(replace(sample, items=items))
 
 
 def with_concepts(test: ShortcutTest, old: Discover, new: Discover) -> ShortcutTest:

@@ -60,8 +60,8 @@ class Segmentation:
             if isinstance(segmenter, StoredMasks):
                 segmenter.index.check(image_ids)
 
-    def __call__(self, image: RGBImage, image_id: str) -> ImageSegments:
-        found, annotated, _ = self.before_rules(image, image_id)
+    def __call__(self, image: RGBImage, image_id: str, *, with_stored_masks: bool = True) -> ImageSegments:
+        found, annotated, _ = self.before_rules(image, image_id, with_stored_masks=with_stored_masks)
         kept = self.apply_rules(found)
         labels = {merged_label(one.segment.label, self._test.labels) for one in found if one.segment.area}
         left_out = labels - {UNRECOGNISED, *(one.segment.label for one in kept)}
@@ -78,10 +78,12 @@ class Segmentation:
                 kept.append(numbered._replace(segment=Segment(label, numbered.segment.mask)))
         return kept
 
-    def before_rules(self, image: RGBImage, image_id: str) -> ImageSegments:
+    def before_rules(self, image: RGBImage, image_id: str, *, with_stored_masks: bool = True) -> ImageSegments:
         found: list[NumberedSegment] = []
         annotated = True
         for index, (name, segmenter) in enumerate(self._segmenters):
+            if not with_stored_masks and isinstance(self._unwrapped[index], StoredMasks):
+                continue
             try:
                 segments = segmenter(image, context=Context(image_id, rng_for(self._test.seed, image_id, index)))
             except NotAnnotated:

@@ -87,7 +87,7 @@ class SetAsideCheck:
 
     def _add_pairs(self, source: TrainingImage, by_id: dict[str, TrainingImage]) -> None:
         balancer, image, truth = self._pictures.balancer, source.item.load(), self._pictures.classes_of(source)
-        if balancer.regions:
+        if balancer.regions or balancer.probes:
             both = [balancer.picture(source, image, side) for side in (0, 1)]
             numbers = [self._add(picture.pixels) for picture in both]
             for label in sorted(both[0].donors.keys() ^ both[1].donors.keys()):

@@ -3,11 +3,13 @@
 from collections.abc import Collection
 
 from cof_mlflow.config.revising import revised_test
-from cof_mlflow.config.shortcut_test import ShortcutTest, concepts_by_label, expected_labels
-from cof_mlflow.core.segment import CueKind
+from cof_mlflow.config.shortcut_test import ShortcutTest, concepts_by_label, discover_of, expected_labels, probe_labels
+from cof_mlflow.core.segment import SMALL_KINDS, CueKind
+from cof_mlflow.datasets.dataset import Dataset
+from cof_mlflow.pipeline.fitting import fit_concepts
 from cof_mlflow.verdicts.verdict import FINDINGS, Verdict, Verdicts
 
-_NEVER_THE_SUBJECT = (CueKind.ARTEFACT, CueKind.LOOK)
+_NEVER_THE_SUBJECT = (CueKind.ARTEFACT, CueKind.LOOK, CueKind.PROBE)
 ALL_BACKGROUNDS = "all backgrounds"
 
 
@@ -24,6 +26,19 @@ def suspected_marks_and_looks(verdicts: Verdicts, test: ShortcutTest) -> list[st
     """They would hold the new version back at the gate, and balancing them risks nothing of the subject."""
     labels = (label for label in _probable(verdicts, test.tolerance) if label not in expected_labels(test.expect))
     return [label for label in labels if verdicts.kinds.get(label) in _NEVER_THE_SUBJECT]
+
+
+def with_marks_behind_probes(cues: list[str], test: ShortcutTest, training: Dataset) -> tuple[list[str], ShortcutTest]:
+    """The marks that only the training images have, if a probe is among the cues, and the test with their concepts.
+
+    A probe only resembles what the model has learned. With it alone balanced, the model could learn to tell the two
+    apart, pass the test, and keep its shortcut.
+    """
+    if set(cues).isdisjoint(probe_labels(test)) or not (kind := discover_of(test)):
+        return [], test
+    known, fitted = concepts_by_label(test), fit_concepts(test, training.sample(kind.sample, test.seed), add_new=True)
+    marks = (label for label, concept in concepts_by_label(fitted).items() if concept.kind in SMALL_KINDS)
+    return [label for label in marks if label not in known], fitted
 
 
 def with_backgrounds_joined(cues: list[str], test: ShortcutTest) -> tuple[list[str], ShortcutTest]:

@@ -16,6 +16,12 @@ _HASHED_AT_ONCE = 256
 
 def training_sample(data: Dataset, held_out: Dataset, seed: int) -> Dataset:
     """A few thousand images are enough to unlearn a cue, so time and memory stop growing there."""
+    units = {item.unit for item in held_out.items} - {None}
+    if related := [item.image_id for item in data.items if item.unit in units]:
+        raise CofError(
+            f"{len(related)} training images share a unit with the run's held-out images: {format_names(related, 3)}. "
+            "A model that has trained on a unit cannot be tested on it. Remove them from --data."
+        )
     held_out_hashes, shared = {item.content_hash for item in held_out.items} - {None}, []
     with progress("Reading the training data", len(data.items)) as advance:
         for start in range(0, len(data.items), _HASHED_AT_ONCE):

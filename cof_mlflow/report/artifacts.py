@@ -64,6 +64,7 @@ def write_artifacts(results: RunResults, run: RunIdentity, save_pictures: SavePi
         recipe=results.recipe,
         data_name=results.data.name,
         data_location=redact_uri(results.data.location),
+        training_location=results.training_location and redact_uri(results.training_location),
         finding=conclusion.finding,
         points=conclusion.points,
         brief=conclusion.brief,
@@ -81,7 +82,10 @@ def write_artifacts(results: RunResults, run: RunIdentity, save_pictures: SavePi
         **run.test._asdict(),
     )
     save_summary(summary, test, folder)
-    save_tables(tables | {"findings": conclusion.consequences}, folder / "tables")
+    findings = conclusion.consequences.assign(classes=conclusion.consequences["classes"].map("; ".join))
+    save_tables(
+        tables | {"findings": findings} | (conclusion.groups.tables if conclusion.groups else {}), folder / "tables"
+    )
     _save_plots(tables["cof"], run.title, folder / "plots")
     page = RunPage(run, results, summary, conclusion, tables["cof"])
     page.save_model_card(folder / "model_card.md")

@@ -15,7 +15,9 @@ class Caption(NamedTuple):
 def captions(row: Mapping[str, Any]) -> list[Caption]:
     """`row` is one of the result table. There is a fourth caption if it has its control's answer too."""
     label = row["label"]
-    if row["donor_id"] is None:
+    if row["role"] == Role.PROBE:
+        cue, edited, control = Caption(f"The cue: {label}", "It is outlined."), "With it drawn in", "scrambled"
+    elif row["donor_id"] is None:
         region = f"{len(row['segments'])} regions: {label}" if row["role"] == Role.SET else f"The cue: {label}"
         cue, edited, control = Caption(region, "It is outlined."), f"After {row['edit']}", "elsewhere"
         if row.get("control_source_id") is not None:
@@ -52,6 +54,10 @@ def describe_image(row: Mapping[str, Any]) -> str:
     text = row["image_id"] + ("" if row["true_class"] is None else f", which truly is {row['true_class']}") + "."
     if row["neutralised"] is not None:
         text += " The stronger findings are taken out of the last two pictures."
+    if row["ranked_classes"] is not None and row.get("control_class_ranks") is not None:
+        ranks = zip(row["ranked_classes"], row["control_class_ranks"], row["class_ranks"], strict=True)
+        listed = "; ".join(f"{name} {control} and {rank}" for name, control, rank in ranks)
+        return f"{text} Ranks under the control and under the probe: {listed}."
     if row["original_score"] is not None:
         text += f" The score of {row['original_class']} goes from {row['original_score']:.0%} to "
         text += f"{row['edited_score']:.0%}."

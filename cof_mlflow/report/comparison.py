@@ -48,6 +48,12 @@ def sentence(rows: pd.DataFrame, baseline: str, collapsed_class: str | None) -> 
         parts.append(
             f"Accuracy {verb}, from {percent(top['baseline_accuracy'])} to {percent(top['candidate_accuracy'])}."
         )
+    if pd.notna(top.get("candidate_worst_group")):
+        before, after = (
+            f"{percent(top[f'{side}_worst_group_accuracy'])} ('{top[f'{side}_worst_group']}')"
+            for side in ("baseline", "candidate")
+        )
+        parts.append(f"In the worst group it goes from {before} to {after}.")
     return " ".join(parts)
 
 

@@ -11,7 +11,7 @@ from PIL import Image
 
 from cof_mlflow.analysis.selection import explained_images
 from cof_mlflow.config.shortcut_test import ShortcutTest, concepts_by_label
-from cof_mlflow.core.schema import read_table
+from cof_mlflow.core.schema import read_with_training
 from cof_mlflow.datasets.dataset import Dataset
 from cof_mlflow.execution.concept_names import examples_of, names_a_class
 from cof_mlflow.imaging import rle
@@ -30,9 +30,9 @@ def describe_concepts(
     """The classes are the true ones, or else the predicted ones."""
     if not (concepts := concepts_by_label(test)):
         return []
-    explained = explained_images(images).set_index("image_id")
+    explained = explained_images(read_with_training(folder / "images.parquet")).set_index("image_id")
     classes = explained["true_class" if explained["true_class"].notna().any() else "class"]
-    segments, described = read_table(folder / "segments.parquet"), []
+    segments, described = read_with_training(folder / "segments.parquet"), []
     for label, concept in concepts.items():
         own = segments[segments["label"] == label].drop_duplicates("image_id")
         regions = map(rle.region, own["mask"][:: 1 + len(own) // _PLACED_IMAGES])
@@ -46,6 +46,7 @@ def describe_concepts(
                 suggested_name=suggested_names.get(label),
                 looks_like_subject=concept.layer != "mark" and names_a_class(suggested_names.get(label, ""), images),
                 images=len(own),
+                training_images=(~own["image_id"].isin(images["image_id"])).sum(),
                 area=places["area"].median() if len(own) else 0,
                 position=next(iter(usual.index[usual >= _USUAL_PLACE]), None),
                 classes={name: (count, (classes == name).sum()) for name, count in counts.items()},
@@ -58,7 +59,7 @@ def describe_concepts(
 def save_examples(test: ShortcutTest, dataset: Dataset, folder: Path) -> None:
     """Save a strip of examples for each concept."""
     concepts = concepts_by_label(test)
-    segments = read_table(folder / "segments.parquet") if concepts else None
+    segments = read_with_training(folder / "segments.parquet") if concepts else None
     for label, concept in concepts.items():
         tiles = [
             outlined(cv2.resize(image, (_TILE, _TILE), interpolation=cv2.INTER_AREA), Region.of(mask))

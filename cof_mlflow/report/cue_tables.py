@@ -100,6 +100,7 @@ def sway_cell(row: Any) -> str:
     if row.verdict == Verdict.NO_EVIDENCE and pd.notna(high):
         return f"{value:z.0%} (at most {100 * high:z.0f}){whose}"
     notes = [" in scores" * is_by_scores(row), " against a swap" * (row.evidence == "swap")]
+    notes += [" in ranks" * (row.evidence == "probe in ranks")]
     notes += [f" from {count(row.copies, 'copy')}"] if is_true(row.too_rare) else []
     return f"{value:z.0%}{interval}{''.join(notes)}{whose}"
 
@@ -110,6 +111,7 @@ def describe_rule(tolerance: float) -> dict[str, str]:
         "": f"A cue is a finding if an interval starts at {MARGIN:.0%} or more, and has no evidence if every "
         f"experiment's interval ends at {tolerance:.0%} or less; the one that ends highest is shown.",
         "in scores": f"Both limits are {100 * ALLOWANCE:.0f} points higher there.",
+        "in ranks": f"Both limits are {100 * ALLOWANCE:.0f} points higher there.",
         "against a swap": "An edit may just look unnatural, so this experiment can only suspect.",
         "from": f"Under {ENOUGH_COPIES} copies say little about new ones. So the cue is suspected if, two flips aside, "
         f"they sway over {tolerance / 2:.1%}, or if they are all its copies and sway over {tolerance:.0%}.",
@@ -125,6 +127,7 @@ def table_key(cells: pd.DataFrame, test: ShortcutTest, verdicts: Verdicts) -> li
         key.append(f"sway: {SWAY_MEANING}. {rule.get('', 'An earlier release judged this run, by another rule.')}")
         notes = {
             "in scores": f"in scores: {_SCORE_MEANING}.",
+            "in ranks": "in ranks: the share of images in which a probe at least halved the class's rank.",
             "against a swap": "against a swap: the control fills the region with another image's copy of the cue.",
             "from": "from N copies: the cue is in so few images.",
         }

@@ -5,9 +5,10 @@ from typing import Any
 
 import pandas as pd
 
-from cof_mlflow.core.segment import CONTEXT, LOOK_PREFIX, UNRECOGNISED
+from cof_mlflow.core.segment import CONTEXT, LOOK_PREFIX, UNRECOGNISED, CueKind
 from cof_mlflow.experiments import EXPERIMENTS
-from cof_mlflow.report.wording import count, is_by_scores, is_true, sway, with_name
+from cof_mlflow.report.wording import count, is_by_scores, is_true, quoted, sway, with_name
+from cof_mlflow.verdicts.verdict import Gap
 
 RAISE_BUDGET = "Raise `control_calls` in the test file."
 
@@ -18,7 +19,8 @@ def describe_sway(row: Any) -> str:
     interval = "" if pd.isna(low) or is_true(row.too_rare) else f" (95% interval {low:z.0%} to {high:z.0%})"
     if is_by_scores(row):
         return f"moves the model's scores {value:z.0%} of the way to another answer{interval}"
-    text = f"sways {value:z.0%} of the {count(row.recipients, 'image')} tested{interval}"
+    verb = EXPERIMENTS[row.experiment].wording.sways if pd.notna(row.experiment) else "sways"
+    text = f"{verb} {value:z.0%} of the {count(row.recipients, 'image')} tested{interval}"
     return f"{text}, with only {count(row.copies, 'copy')} of it to go by" if is_true(row.too_rare) else text
 
 
@@ -58,6 +60,14 @@ def describe_suspicion(row: Any, out_of_budget: bool, names: Mapping[str, str]) 
 
 def describe_rare(rows: pd.DataFrame, images: int) -> str:
     """`rows` are those of `Verdicts.rare`, in a run over so many images."""
+    is_probe = rows["not_tested_because"] == Gap.UNSETTLED_PROBE
+    sentences = [_describe_rare_in_data(rows[~is_probe], images)] if not is_probe.all() else []
+    if is_probe.any():
+        sentences.append(f"A weak pull by {quoted(rows.loc[is_probe, 'label'], 8)}, whose few trials showed none.")
+    return " ".join(sentences)
+
+
+def _describe_rare_in_data(rows: pd.DataFrame, images: int) -> str:
     shares = [f"'{row.label}' (in {row.images / images:.1%} of the images)" for row in rows.head(5).itertuples()]
     listed = ", ".join(shares) + (f" and {len(rows) - 5} more" if len(rows) > 5 else "")
     return f"New images of cues that are too rare to judge: {listed}. Their copies here did not sway the model."
@@ -85,6 +95,10 @@ def describe_certainty(row: Any) -> str:
 
 def describe_consequence(row: Mapping[str, Any]) -> str:
     """`row` is one of `consequences`."""
+    if row["kind"] == CueKind.PROBE:
+        return f"The scan drew this mark itself. A new image that has one like it may be taken for '{row['class']}'."
+    if not row["images"]:
+        return f"None of the {row['of_images']:,} images has the cue, so their accuracy does not show what it does."
     if row["images"] == row["of_images"]:
         return f"All {count(row['images'], 'image')} have the cue, so any of their predictions may rest on it."
     has = f"are {row['direction']}" if row["direction"] else "have the cue"

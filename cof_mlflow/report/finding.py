@@ -14,6 +14,7 @@ from cof_mlflow.experiments import EXPERIMENTS
 from cof_mlflow.gating.evidence import check_coverage, check_predictions
 from cof_mlflow.gating.reasons import Code, Reason
 from cof_mlflow.gating.shortcuts import relies_on_nothing
+from cof_mlflow.probes import PROBE_PREFIX
 from cof_mlflow.report.cue_tables import headline
 from cof_mlflow.report.evidence_text import (
     describe_certainty,
@@ -24,6 +25,7 @@ from cof_mlflow.report.evidence_text import (
 )
 from cof_mlflow.report.formats import as_records, percent
 from cof_mlflow.report.gate_text import describe_reason
+from cof_mlflow.report.groups import group_report
 from cof_mlflow.report.scope import describe_scope
 from cof_mlflow.report.summary import ConceptSummary, Point
 from cof_mlflow.report.wording import count, cue_name, edit_effects, listed, quoted, rounded_up, with_name
@@ -53,6 +55,9 @@ class Conclusion:
         self.concerns = list(labels[labels["verdict"].isin(CONCERNS)].itertuples())
         self._cleared = run.verdicts.cleared
         self.consequences = consequences(run.tables, run.verdicts)
+        self.groups = group_report(run.tables.images, run.folder, run.test, run.verdicts.names)
+        if self.groups:
+            self.groups.add_findings(run.tables, run.verdicts, self.consequences)
         self._effects = edit_effects(run.test)
 
     @property
@@ -71,7 +76,7 @@ class Conclusion:
             return f"{_CANNOT_CLEAR} {describe_reason(problem)}"
         untested = list(self._verdicts.untested["label"])
         gap = f"There is no verdict on {quoted(untested)}." if untested else ""
-        if self._cleared.empty:
+        if self._verdicts.cleared_in_data.empty:
             cause = (
                 "Its cues are in too few images." if len(self._verdicts.rare) else "It tested only the expected cues."
             )
@@ -81,7 +86,9 @@ class Conclusion:
         unseen = rounded_up(self._cleared["unseen"].max())
         bound = f"{'it' if len(self._cleared) == 1 else 'each'} sways at most {unseen:.0%} of new images like these"
         # The cues that a person has named come before the concepts and the looks.
-        cleared = sorted(self._cleared["label"], key=lambda label: label.startswith(("concept-", LOOK_PREFIX)))
+        cleared = sorted(
+            self._cleared["label"], key=lambda label: label.startswith(("concept-", LOOK_PREFIX, PROBE_PREFIX))
+        )
         found = f"{NO_EVIDENCE} in {quoted(cleared)}."
         where = f"overall and in each class with {ENOUGH_COPIES} images of it"
         return f"{found} With 95% confidence, {bound}, {where}. {gap}".rstrip()
@@ -91,7 +98,7 @@ class Conclusion:
         classes = classes_concerned(self._verdicts, row.label)
         if pd.notna(row.evidence_class):
             classes = list(dict.fromkeys([row.evidence_class, *classes]))
-        where = f" for the class{'es' * (len(classes) > 1)} {quoted(classes, 2)}" if classes else ""
+        where = f" for the class{'es' * (len(classes) > 1)} {quoted(classes, 3)}" if classes else ""
         whose = f"For '{row.evidence_class}', that" if len(classes) > 1 and pd.notna(row.evidence_class) else "That"
         opening = f"{_OPENINGS[row.verdict]} {cue_name(row.label, self._concepts)}{where}."
         if brief:
@@ -111,7 +118,11 @@ class Conclusion:
         )
         yield Point(heading="How sure", lines=[sure])
         for consequence in as_records(self.consequences[self.consequences["label"] == row.label]):
-            yield Point(heading=_CONSEQUENCE, lines=[describe_consequence(consequence)])
+            lines, command = [describe_consequence(consequence)], None
+            if trained_on := next((one.training_images for one in self._concepts if one.label == row.label), 0):
+                lines[0] += f" It is in {trained_on} of the training images that were sampled. To list them:"
+                command = f"cof images {self._run_id} --label={shlex.quote(row.label)}"
+            yield Point(heading=_CONSEQUENCE, lines=lines, command=command)
 
     @property
     def points(self) -> list[Point]:
@@ -134,7 +145,8 @@ class Conclusion:
         return [*points, *self._notes(), self._next_step()]
 
     def _notes(self) -> list[Point]:
-        return [Point(heading=heading, lines=[text]) for heading, text in self._run.notes.items()]
+        notes = [Point(heading=heading, lines=[text]) for heading, text in self._run.notes.items()]
+        return [*(self.groups.points if self.groups else ()), *notes]
 
     def _named(self, labels: list[str]) -> str:
         return listed([with_name(label, self._verdicts.names, "'{}'") for label in labels])
@@ -168,7 +180,8 @@ class Conclusion:
     def _next_step(self) -> Point:
         verdict, label = (self.concerns[0].verdict, self.concerns[0].label) if self.concerns else (None, None)
         text, command, flags = "Check whether the version may be promoted:", "gate", "--no-shortcuts"
-        if verdict == Verdict.SHORTCUT:
+        kinds = {self._verdicts.kinds.get(name) for name in self._verdicts.named(Verdict.RELIED_ON)}
+        if verdict == Verdict.SHORTCUT or kinds == {CueKind.PROBE}:
             text = "Train the shortcut away. For a model that this cannot train, use `cof augment`:"
             command, flags = "repair", "--data TRAINING_IMAGES"
         elif verdict == Verdict.RELIED_ON:
@@ -179,6 +192,9 @@ class Conclusion:
             subjects = [name for name in self._verdicts.named(*CONCERNS) if name in likely] or ["CUE"]
             command, flags = "review", " ".join(f"--expect {shlex.quote(name)}" for name in subjects)
             flags += "" if self._keeps_review else f" --out {'scan' if self._verdicts.kinds else 'test'}.yaml"
+        elif verdict == Verdict.SUSPECTED and self._verdicts.kinds.get(str(label)) == CueKind.PROBE:
+            text = "Look at the report's pictures, and scan more images. If such a mark cannot occur, accept it:"
+            command, flags = "review", f"--expect {shlex.quote(str(label))}"
         elif (
             verdict == Verdict.SUSPECTED
             and label not in REMAINDERS

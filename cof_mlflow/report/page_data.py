@@ -27,7 +27,7 @@ from cof_mlflow.verdicts.verdict import Verdicts
 
 Pictures = dict[tuple[Any, ...], list[str]]
 
-_SUMS = ["made", "flip", "present", "flipped", "squares", "moved", "moved_flip"]
+_SUMS = ["made", "flip", "present", "flipped", "squares", "moved", "moved_flip", "unit_sizes"]
 _PRODUCTS = ["products", "edit_products", "label_products", "label_edit_products"]
 _FILTERED_BY = ["image_id", "label", "edit", "position", *ONLY]
 
@@ -62,14 +62,18 @@ def card(row: dict[str, Any], pictures: Pictures) -> dict[str, Any]:
 def _scope(run: RunTables, selection: Selection) -> dict[str, Any]:
     images = selection.images(run.images)
     tables = {
-        "classes": images.groupby("class", as_index=False).size(),
+        "classes": images.groupby("class", as_index=False)["unit_size"].agg(size="size", unit_sizes="sum"),
         "cells": _cells(run, [], selection),
         "placedCells": _cells(run, ["position"], selection),
         "flows": _flows(run, selection),
     }
     if is_multilabel(run.images):
         tables["classes"] = pd.DataFrame(
-            {"class": [None, *ClassViews(run.results, run.images).names], "size": len(images)}
+            {
+                "class": [None, *ClassViews(run.results, run.images).names],
+                "size": len(images),
+                "unit_sizes": images["unit_size"].sum(),
+            }
         )
         tables["flows"] = tables["flows"].head(0)
     # As text, which the page parses only when a filter needs it.

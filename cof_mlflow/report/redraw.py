@@ -10,7 +10,7 @@ import pandas as pd
 from cof_mlflow._util.errors import EditError, ImageError
 from cof_mlflow._util.hashing import rng_for
 from cof_mlflow.config.shortcut_test import ShortcutTest, expected_labels
-from cof_mlflow.core.schema import Role, read_table
+from cof_mlflow.core.schema import Role, read_with_training
 from cof_mlflow.core.segment import segment_of
 from cof_mlflow.datasets.dataset import Dataset
 from cof_mlflow.experiments.apart import patches_apart
@@ -22,6 +22,8 @@ from cof_mlflow.imaging import rle
 from cof_mlflow.imaging.region import Patch, Region, RGBImage, combined
 from cof_mlflow.looks import LOOKS
 from cof_mlflow.pipeline.editor import Editor
+from cof_mlflow.probes import probes_by_label
+from cof_mlflow.probes.overlay import control_of
 from cof_mlflow.report.formats import as_records
 from cof_mlflow.report.pictures import PANEL, Panels, fit, fitter, outlined
 
@@ -58,15 +60,20 @@ class _SampleRenderer:
     def __init__(
         self, image_ids: set[str], dataset: Dataset, editor: Editor, test: ShortcutTest, segments_file: Path
     ) -> None:
-        self._items = {item.image_id: item for item in dataset.items if item.image_id in image_ids}
-        self._masks = rle.by_image(as_records(read_table(segments_file, [("image_id", "in", image_ids)])))
+        self._items = {item.image_id: item for item in dataset.all_items if item.image_id in image_ids}
+        self._masks = rle.by_image(as_records(read_with_training(segments_file, [("image_id", "in", image_ids)])))
         self._editor, self._seed, self._expected = editor, test.seed, expected_labels(test.expect)
         self._test, self._open_cached = test, functools.lru_cache(maxsize=1)(self._open)
 
     def draw(self, row: Row) -> Panels:
         masked, fitted = self._open_cached(row["image_id"])
         original = fitted(None)
-        if row["donor_id"] is None:
+        if row["role"] == Role.PROBE:
+            seed = self._seed, row["image_id"]
+            region, patch = probes_by_label(self._test.probes)[row["label"]].drawn(masked.image, *seed)
+            cue = outlined(fitted(patch), region)
+            control = None if row.get("control_class") is None else control_of(masked.image, patch, *seed)[1]
+        elif row["donor_id"] is None:
             masked = masked.with_context(_kept(row))
             is_whole_cue = row["role"] == Role.REMOVAL
             region, patch, control = self._erased(row, masked) if is_whole_cue else self._edited(row, masked.image)

@@ -12,7 +12,7 @@ import pandas as pd
 from cof_mlflow.analysis.cof import FREQUENCIES
 from cof_mlflow.analysis.selection import single_edits
 from cof_mlflow.analysis.sets import set_table
-from cof_mlflow.config.shortcut_test import EVERY_CLASS
+from cof_mlflow.config.shortcut_test import EVERY_CLASS, probe_labels
 from cof_mlflow.core.schema import read_table
 from cof_mlflow.core.segment import CONTEXT, UNRECOGNISED
 from cof_mlflow.execution.compute import RunResults
@@ -81,6 +81,7 @@ class RunPage:
             other_concepts={label: self._to_judge(label) for label in others},
             sets=[card(row, pictures) for row in as_records(chosen.sets)],
             label_sets=readable_sets(set_table(tables).groupby("search").head(_MOST_LABEL_SETS)),
+            groups=self.conclusion.groups,
             skipped=as_records(skipped.head(_MOST_SKIPPED)),
             failed=as_records(failed.head(_MOST_SKIPPED)),
             examples=example_addresses(self.summary.concepts, file.parent),
@@ -101,7 +102,7 @@ class RunPage:
         """What a cue's review fields show. Only a region can be renamed."""
         return {
             "name": self.results.verdicts.names.get(label, ""),
-            "is_region": label not in (*self.results.test.looks, CONTEXT),
+            "is_region": label not in (*self.results.test.looks, *probe_labels(self.results.test), CONTEXT),
             "is_expected": label in self.results.test.expect.get(EVERY_CLASS, []),
         }
 

@@ -26,6 +26,7 @@ _CONTROL_COLUMNS = {
     "counterfactual": "control_flip",
     "source_id": "control_source_id",
     "look_value": "control_look_value",
+    "class_ranks": "control_class_ranks",
 }
 
 
@@ -84,7 +85,7 @@ def _evidence(results: pd.DataFrame, trials: pd.DataFrame, verdicts: Verdicts) -
     concerns = verdicts.labels[verdicts.labels["verdict"].isin(CONCERNS)]
     trials = trials.assign(sway=trials["effect"] - trials["control"]).query("sway > 0")
     trials = trials.sort_values("sway", ascending=False, kind="stable")
-    changes = results[results["role"].isin([Role.SEGMENT, Role.REMOVAL, Role.TRANSPLANT])]
+    changes = results[results["role"].isin([Role.SEGMENT, Role.REMOVAL, Role.TRANSPLANT, Role.PROBE])]
     changes = changes.sort_values("edited_score", kind="stable")  # Of an image's segments, the one that matters most.
     chosen = [results.head(0)]
     for row, wanted in zip(concerns.itertuples(), _EXAMPLES_BY_PLACE, strict=False):
@@ -107,7 +108,7 @@ def _with_controls(rows: pd.DataFrame, results: pd.DataFrame, swapped: pd.Series
     swaps = results[(results["role"] == Role.SWAP) & results["label"].isin(swapped)].drop(columns=["edit", "segment"])
     edits = results[results["role"].isin([Role.SEGMENT, Role.REMOVAL])]
     swaps = swaps.merge(edits[["label", "image_id", "edit", "segment"]])
-    others = results[results["role"].isin([Role.MOVED_MASK, Role.TRANSPLANT_CONTROL])]
+    others = results[results["role"].isin([Role.MOVED_MASK, Role.TRANSPLANT_CONTROL, Role.PROBE_CONTROL])]
     controls = pd.concat([swaps, others]) if len(swaps) else others
     controls = controls[[*keys, *_CONTROL_COLUMNS]].rename(columns=_CONTROL_COLUMNS).drop_duplicates(keys)
     return rows.merge(controls, how="left", on=keys)

@@ -40,6 +40,10 @@ def describe_scope(run: RunTables, verdicts: Verdicts, test: ShortcutTest) -> Sc
         not_tested.append(f"Cues that matter only together with {quoted(partly)}, where it is not expected.")
     if concepts_by_label(test):
         not_tested.append("A mark that is too rare or too varied to have been learned as a concept.")
+        if verdicts.controlled and (
+            absent := [one for one in concepts_by_label(test) if one not in {*verdicts.labels["label"]}]
+        ):
+            not_tested.append(f"Known concepts that these images lack: {format_names(absent, 4)}. Give --train.")
     if not (test.looks and verdicts.controlled):
         not_tested.append("Properties of the whole picture, such as its colour cast or its sharpness.")
     elif others := [label for label in LOOKS if label not in test.looks]:

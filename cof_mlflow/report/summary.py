@@ -15,6 +15,7 @@ class ConceptSummary(BaseModel):
     suggested_name: str | None
     looks_like_subject: bool = False  # Whether that name is one of the classes.
     images: int
+    training_images: int = 0  # How many of those are training images.
     area: float  # The median share of a picture that has it.
     position: str | None  # Where it lies in most of them, if there is such a place.
     classes: dict[str, tuple[int, int]]  # For the classes that have it most often: the images with it, and all images.
@@ -36,7 +37,8 @@ class ConceptSummary(BaseModel):
             return "It is in none of these images."
         place = f", mostly at the {self.position}" if self.position else ", in no fixed place"
         classes = ", ".join(f"{count} of {size} '{name}'" for name, (count, size) in self.classes.items())
-        size = f"It is in {self.images} images, and covers about {self.area:.0%} of each"
+        training = f" ({self.training_images} from the training data)" * bool(self.training_images)
+        size = f"It is in {self.images} images{training}, and covers about {self.area:.0%} of each"
         return f"{size}{place}{': ' * bool(classes)}{classes}."
 
 
@@ -55,6 +57,7 @@ class Summary(BaseModel):
     recipe: str
     data_name: str
     data_location: str
+    training_location: str | None = None  # Of the training images, if a scan took cues from them.
     finding: str
     points: list[Point] = []  # What follows the finding.
     brief: list[Point] = []  # The same in a few lines, for a terminal.

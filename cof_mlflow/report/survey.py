@@ -13,6 +13,7 @@ from cof_mlflow.looks import cue_names
 from cof_mlflow.report.artifacts import Artifacts, save_summary, save_tables
 from cof_mlflow.report.concepts import describe_concepts, example_addresses
 from cof_mlflow.report.formats import as_records, readable_associations
+from cof_mlflow.report.groups import group_report
 from cof_mlflow.report.rendering import render
 from cof_mlflow.report.run_page import RunIdentity
 from cof_mlflow.report.summary import HEADLINE_ROWS, ConceptSummary, Point, Summary
@@ -30,6 +31,8 @@ def write_survey(survey: Survey, run: RunIdentity, *, private: bool) -> Artifact
     table, folder = with_cue_names(survey.associations, survey.suggested_names), survey.folder
     concepts = describe_concepts(survey.test, survey.images, folder, survey.suggested_names)
     cells = readable_associations(table)
+    groups = group_report(survey.images, folder, survey.test, cue_names(table["label"], survey.suggested_names))
+    notes = [Point(heading=heading, lines=[text]) for heading, text in survey.notes.items()]
     summary = Summary(
         model_uri=run.model_uri,
         recipe="no model",
@@ -44,13 +47,18 @@ def write_survey(survey: Survey, run: RunIdentity, *, private: bool) -> Artifact
         rows=cells.head(HEADLINE_ROWS).to_numpy().tolist(),
         total_rows=len(cells),
         key=[_AUC_KEY],
-        points=[*(Point(heading=heading, lines=[text]) for heading, text in survey.notes.items()), _NEXT_STEP],
+        points=[*(groups.points if groups else ()), *notes, _NEXT_STEP],
         **run.test._asdict(),
     )
     save_summary(summary, survey.test, folder)
-    save_tables({"class_cues": table}, folder / "tables")
+    save_tables({"class_cues": table} | (groups.tables if groups else {}), folder / "tables")
     page = render(
-        "survey.html", title=run.title, summary=summary, cells=cells, examples=example_addresses(concepts, folder)
+        "survey.html",
+        title=run.title,
+        summary=summary,
+        cells=cells,
+        groups=groups,
+        examples=example_addresses(concepts, folder),
     )
     (folder / "report.html").write_text(page, encoding="utf-8")
     return Artifacts(summary, table)

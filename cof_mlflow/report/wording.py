@@ -7,9 +7,10 @@ from typing import Any
 import pandas as pd
 
 from cof_mlflow.config.shortcut_test import ShortcutTest, edit_kinds
-from cof_mlflow.core.schema import LOOK_EDIT
+from cof_mlflow.core.schema import LOOK_EDIT, PROBE_EDIT, TRAINING_EDIT
 from cof_mlflow.experiments.erasing import EFFECTS
 from cof_mlflow.looks import cue_names
+from cof_mlflow.probes import probe_names
 from cof_mlflow.report.summary import ConceptSummary
 
 
@@ -31,7 +32,7 @@ def listed(parts: list[str], limit: int = 3) -> str:
 
 def cue_name(label: str, concepts: list[ConceptSummary]) -> str:
     """The label in quotes, and for a look, or a concept that nobody has named, what it probably is."""
-    guesses = cue_names([label], {one.label: one.guess for one in concepts if one.is_nameless})
+    guesses = cue_names([label], {one.label: one.guess for one in concepts if one.is_nameless}) | probe_names([label])
     return with_name(label, guesses, "'{}'")
 
 
@@ -43,6 +44,7 @@ def with_name(label: str, names: Mapping[str, str], template: str = "{}") -> str
 def edit_effects(test: ShortcutTest) -> dict[str, str]:
     """What each edit does, by its name."""
     ours = EFFECTS | {LOOK_EDIT: "gives a whole image the look of another class"}
+    ours |= {PROBE_EDIT: "adds a known artefact to an image", TRAINING_EDIT: "pastes in a training image's copy"}
     return ours | {name: kind.effect for name, kind in edit_kinds(test).items()}
 
 

@@ -2,7 +2,7 @@
 
 import re
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
@@ -17,39 +17,58 @@ from cof_mlflow.config.shortcut_test import ShortcutTest
 from cof_mlflow.datasets import IN_MEMORY, DataLike, open_dataset, open_s3_folder
 from cof_mlflow.datasets.dataset import Dataset, DatasetImage
 from cof_mlflow.datasets.s3 import StorageError, can_read_directly
+from cof_mlflow.datasets.settings import Columns
 from cof_mlflow.report.formats import as_records
 from cof_mlflow.tracking.stored_run import StoredRun
 
 
-def open_data(data: DataLike, test: ShortcutTest, true_classes: Iterable[object] | None = None) -> Dataset:
-    """Like `open_dataset`, with the test's columns and window.
+def open_data(
+    data: DataLike,
+    test: ShortcutTest,
+    true_classes: Iterable[object] | None = None,
+    *,
+    reads: Collection[str] = ("group", "unit"),
+) -> Dataset:
+    """Like `open_dataset`, with the test's columns and window. Of its group and unit, only those in `reads` are read.
 
     A folder of images on S3 is read where it is. Any other URI is first downloaded to a temporary folder.
     """
+    columns = test.columns.model_copy(update={key: None for key in ("group", "unit") if key not in reads})
+    dataset = _open_anywhere(data, true_classes, columns).with_window(test.window)
+    for key in reads:
+        if (name := getattr(columns, key)) and not any(getattr(item, key) for item in dataset.items):
+            raise CofError(
+                f"The {key}s are read from the column '{name}', and {dataset.name} has no values under that name. "
+                "Give a manifest that has."
+            )
+    return dataset
+
+
+def _open_anywhere(data: DataLike, true_classes: Iterable[object] | None, columns: Columns) -> Dataset:
     if not (isinstance(data, str) and re.match(r"[a-z][\w+.-]+:/", data)):
-        return open_dataset(data, true_classes, test.columns).with_window(test.window)
+        return open_dataset(data, true_classes, columns)
     uri = data.rstrip("/")
     if true_classes is None and can_read_directly(uri) and (in_place := _open_in_place(uri)):
-        return in_place.with_window(test.window)
+        return in_place
     files = tempfile.TemporaryDirectory(prefix="cof-data-")
-    dataset = open_dataset(_download(uri, Path(files.name, "data")), true_classes, test.columns)
+    dataset = open_dataset(_download(uri, Path(files.name, "data")), true_classes, columns)
     if not any(item.file and item.file.exists() for item in dataset.items):
         parent, _, name = uri.rpartition("/")  # A manifest's paths are relative to its folder, so download that too.
-        dataset = open_dataset(_download(parent, Path(files.name, "parent")) / name, None, test.columns)
-    return replace(dataset, location=redact_uri(uri), files=(files, dataset.files)).with_window(test.window)
+        dataset = open_dataset(_download(parent, Path(files.name, "parent")) / name, None, columns)
+    return replace(dataset, location=redact_uri(uri), files=(files, dataset.files))
 
 
-def open_data_of_run(run: StoredRun, data: DataLike | None, flag: str) -> Dataset:
+def open_data_of_run(run: StoredRun, data: DataLike | None, flag: str, reads: Collection[str] = ()) -> Dataset:
     """`data`, or else the data at the run's own location. `flag` is the option by which a user gives `data`."""
     location = run.summary.data_location
     if data is None and (location == IN_MEMORY or not (":/" in location or Path(location).exists())):
         raise CofError(f"The run's images are not at hand ({location}). Give {flag}.")
-    return open_data(location if data is None else data, run.test)
+    return open_data(location if data is None else data, run.test, reads=reads)
 
 
 def reopen_data(run: StoredRun, data: DataLike | None) -> Dataset:
     """The run's own images, under their ids and with their classes. `data` holds them if they have moved."""
-    found, images = open_data_of_run(run, data, "--held-out"), run.images
+    found, images = open_data_of_run(run, data, "--held-out", ("group", "unit")), run.images
     by_id = {item.image_id: item for item in found.items}
     hashes = {row["image_id"]: row["content_hash"] for row in as_records(images)}
     if any(name not in by_id or by_id[name].content_hash != content for name, content in hashes.items()):

@@ -12,6 +12,7 @@ from cof_mlflow._util.errors import CofError
 from cof_mlflow._util.log import logger
 from cof_mlflow.config.shortcut_test import ShortcutTest, discover_of
 from cof_mlflow.pipeline.fitting import with_concepts
+from cof_mlflow.probes import ProbePicture
 from cof_mlflow.tracking.concepts import SCAN
 from cof_mlflow.tracking.errors import mlflow_errors
 from cof_mlflow.tracking.stored_run import StoredRun
@@ -59,7 +60,8 @@ def kept_review(model_name: str) -> KeptReview | None:
 def _scan_with(reviewed: ShortcutTest) -> ShortcutTest:
     """The built-in scan, with only what the review was about. A lenient test must not weaken every later scan."""
     kept = {"expect": reviewed.expect, "vocabulary": reviewed.vocabulary, "labels": {"merge": reviewed.labels.merge}}
-    test = ShortcutTest(name=SCAN, segmenters="discover", looks="all", **kept)
+    pictures = [probe for probe in reviewed.probes if isinstance(probe, ProbePicture)]
+    test = ShortcutTest(name=SCAN, segmenters="discover", looks="all", probes=["all", *pictures], **kept)
     blank, fitted = discover_of(test), discover_of(reviewed)
     if blank is None or fitted is None:
         raise CofError("Its run has no concepts.")

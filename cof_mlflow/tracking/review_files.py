@@ -26,6 +26,9 @@ def copy_files(run: StoredRun, names: Mapping[str, str], folder: Path) -> None:
     shutil.copy(run.file("images.parquet"), folder)
     write_table(_renamed(run.segments, names), folder / "segments.parquet")
     write_table(_renamed_results(run.results, names), folder / "results.parquet")
+    if run.summary.training_location:
+        shutil.copy(run.file("training_images.parquet"), folder)
+        write_table(_renamed(run.training_segments, names), folder / "training_segments.parquet")
     if run.has_model:  # Cues that get one name keep their own questions, so joining them hides no finding.
         write_table(_renamed(run.questions, names), folder / "questions.parquet")
         write_table(run.trials, folder / "trials.parquet")

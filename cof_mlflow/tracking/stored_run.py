@@ -14,7 +14,7 @@ from mlflow.exceptions import MlflowException
 from cof_mlflow._util.errors import CofError, format_names
 from cof_mlflow.analysis.run_tables import RunTables
 from cof_mlflow.config.shortcut_test import ShortcutTest, cue_kinds, read_stored_test
-from cof_mlflow.core.schema import read_table
+from cof_mlflow.core.schema import SEGMENTS, read_table, to_frame
 from cof_mlflow.report.summary import Summary
 from cof_mlflow.tracking import upgrade
 from cof_mlflow.tracking.errors import is_missing, mlflow_errors, store_name
@@ -117,6 +117,16 @@ class StoredRun:
     @cached_property
     def segments(self) -> pd.DataFrame:
         return read_table(self.file("segments.parquet"))
+
+    @cached_property
+    def training_images(self) -> pd.DataFrame:
+        return read_table(self.file("training_images.parquet")) if self.summary.training_location else self.images[:0]
+
+    @cached_property
+    def training_segments(self) -> pd.DataFrame:
+        if self.summary.training_location:
+            return read_table(self.file("training_segments.parquet"))
+        return to_frame(SEGMENTS.empty_table())
 
     @cached_property
     def tables(self) -> RunTables:

@@ -14,6 +14,7 @@ from cof_mlflow.verdicts.rule import ENOUGH_COPIES, Answer, trials_to_clear
 CALLS_PER_EDIT = 1.7  # The default budget, which keeps a run under three times the calls of its edits.
 SMALL_BUDGET = 5_000  # Any run may spend this much, if that is enough to try every cue.
 _LARGEST_BUDGET = 100_000
+PROBE_SHARE = 0.15  # Of all of a scan's model calls.
 _GROWTH, _LEAST_STEP = 1.35, 3  # Of a question's trials, from one round to the next.
 _MOST_TRIALS_PER_COPY = 4
 
@@ -25,6 +26,7 @@ class Stage(IntEnum):
     SECOND = 1
     APART = 2  # These repeat the first ones on pictures from which the findings were taken out.
     LAST = 3  # These are set up from what the others found.
+    PROBES = 4  # These get a share of all the calls that were made before them.
 
 
 def default_budget(edit_calls: float, calls_to_screen: float) -> int:
@@ -45,7 +47,7 @@ def wanted_trials(table: pd.DataFrame, tolerance: float) -> pd.Series:
     # A finding's first experiment goes on a little, so that its interval is worth printing.
     is_leading = is_settled & is_first & is_promising & (table["allowance"] == 0) & (table["trials"] < ENOUGH_COPIES)
     # A CoF table shows the moved mask beside each of the test's edits, whatever the verdict.
-    is_tabled = is_new & table["edited"].notna() & table["can_convict"] & table["is_whole_cue"]
+    is_tabled = is_new & table["edited"].notna() & table["can_convict"] & table["is_whole_cue"] & ~table["is_guess"]
 
     grown = np.maximum(np.ceil(_GROWTH * table["trials"]), table["trials"] + _LEAST_STEP)
     urgency = np.select([is_promising & ~is_settled, is_new], [0, 1], 2)

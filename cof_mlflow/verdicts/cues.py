@@ -8,7 +8,7 @@ import pandas as pd
 
 from cof_mlflow.config.shortcut_test import EVERY_CLASS, Expect, expected_labels, expected_mask
 from cof_mlflow.core import schema
-from cof_mlflow.core.segment import CONTEXT, LOOK_PREFIX, CueKind
+from cof_mlflow.core.segment import CONTEXT, CueKind
 from cof_mlflow.verdicts.folding import fold
 from cof_mlflow.verdicts.rule import ENOUGH_COPIES, MAX_FAILED, Answer
 from cof_mlflow.verdicts.verdict import Gap, Verdict, Verdicts
@@ -46,8 +46,9 @@ def judge_cues(
     answers = fold(_with_both_measures(answers.assign(expected=expected_mask(answers, expect))), expect, kinds)
     answers = answers.assign(more_images=np.ceil(run_images * (answers["more_data"] - 1) / 10) * 10)
     context = answers[answers["label"] == CONTEXT].groupby(["label", "class"], dropna=False, as_index=False)["images"]
+    holders = _with_copies_from_elsewhere(holders, answers)
     holders = pd.concat([holders, context.max().assign(usable=lambda rows: rows["images"], made=np.inf)])
-    if _lacks_context(answers):
+    if _lacks_context(answers, kinds):
         holders.loc[-1, ["label", "images", "usable", "made"]] = CONTEXT, run_images, run_images, run_images
 
     # A question that `without_expected_classes` has thinned out can accuse a cue, and its classes must clear it.
@@ -90,9 +91,20 @@ def _is_partly_expected(questions: pd.DataFrame, expect: Expect) -> pd.Series:
     return questions["class"].isna() & questions["label"].isin(partly)
 
 
-def _lacks_context(answers: pd.DataFrame) -> bool:
+def _with_copies_from_elsewhere(holders: pd.DataFrame, answers: pd.DataFrame) -> pd.DataFrame:
+    """Adds the copies that the training images gave, and those that were drawn."""
+    if (brought := answers[answers["brings_cue"]]).empty:
+        return holders
+    by_class = brought.groupby(["label", "class"], as_index=False)["images"].max()
+    added = pd.concat([by_class, by_class.groupby("label", as_index=False)["images"].sum()])
+    added = added.assign(usable=added["images"], made=added["images"])
+    both = pd.concat([holders, added]).astype(dict.fromkeys(["images", "usable", "made"], float))
+    return both.groupby(["label", "class"], dropna=False, as_index=False).sum()
+
+
+def _lacks_context(answers: pd.DataFrame, kinds: Mapping[str, CueKind]) -> bool:
     """Whether regions are expected, and the run did not try what lies around them, since it knew of none to keep."""
-    has_subject = (answers["expected"] & ~answers["label"].str.startswith(LOOK_PREFIX)).any()
+    has_subject = (answers["expected"] & ~answers["label"].map(kinds).isin([CueKind.LOOK, CueKind.PROBE])).any()
     return bool(has_subject and not (answers["label"] == CONTEXT).any())
 
 
@@ -125,6 +137,7 @@ def _judged(
     # A common cue is not called rare because a small class has few copies of it, nor is a rare one cleared by half.
     is_too_rare = (answers["answer"] == Answer.RARE) & (answers["usable"] < ENOUGH_COPIES)
     is_too_rare &= answers["images"] >= answers["usable"]
+    is_too_rare |= (answers["answer"] == Answer.RARE) & answers["is_guess"]
     is_obstacle = answers["answer"] < Answer.CLEARED
     ranks = {
         _Rank.BLOCKING: is_obstacle & ~answers["expected"],
@@ -140,7 +153,8 @@ def _judged(
         turn=answers["stage"].where(answers["answer"] == Answer.FINDING, 0),
         is_rough=(answers["allowance"] > 0) & (answers["answer"] != Answer.SUSPECTED),
         strength=(answers["low"] - answers["allowance"]).where(is_concern, answers["high"]),
-        too_rare=answers["is_rare"] & ~answers["is_shown"] & (answers["answer"] != Answer.CLEARED),
+        too_rare=answers["is_rare"]
+        & ~(answers["is_shown"] | answers["is_guess"] | (answers["answer"] == Answer.CLEARED)),
     )
     order = ["rank", "answer", "is_open", "turn", "is_rough", "strength"]
     leading = answers.sort_values(order, ascending=[True] * 5 + [False], kind="stable").drop_duplicates(keys)
@@ -148,6 +162,7 @@ def _judged(
     rows["expected"] = rows["expected"].fillna(rows["label"].isin(expect.get(EVERY_CLASS, []))).astype(bool)
 
     gap = rows["answer"].fillna(Answer.UNTESTED).map(_GAPS).astype(object)
+    gap = gap.mask((gap == Gap.RARE) & rows["is_guess"].eq(True), Gap.UNSETTLED_PROBE.value)
     gap = gap.mask(rows["made"] < (1 - MAX_FAILED) * rows["images"], Gap.EDITS_FAILED.value)
     gap = gap.mask((2 * rows["usable"] < rows["images"]) & (rows["usable"] < ENOUGH_COPIES), Gap.COVERS_PICTURE.value)
     is_found, is_suspected = rows["answer"] == Answer.FINDING, rows["answer"] == Answer.SUSPECTED

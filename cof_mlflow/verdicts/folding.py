@@ -32,7 +32,7 @@ def fold(answers: pd.DataFrame, expect: Expect, kinds: Mapping[str, CueKind]) ->
         stronger = list(dict.fromkeys(labels[name] for name in rows["neutralised"].iloc[0]))
         stands = stronger[0] in found and labels[cue] not in stronger and expected_labels(expect).isdisjoint(stronger)
         is_gone = rows["answer"].min() == Answer.CLEARED
-        is_plain = ~is_apart & (answers["cue"] == cue)
+        is_plain = ~is_apart & (answers["cue"] == cue) & ~answers["brings_cue"]
         # The trials repeat what was pasted, and say nothing of an edit. Only a mark's parts go with the whole mark.
         is_repeated = answers["evidence"].isin(["transplant", "replacement"]) | (kinds.get(labels[cue]) in SMALL_KINDS)
         if stands and is_gone and (is_plain & is_concern & is_repeated).any():

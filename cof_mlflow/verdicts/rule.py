@@ -37,7 +37,8 @@ class Answer(IntEnum):
 def answer_questions(questions: pd.DataFrame, trials: pd.DataFrame, tolerance: float) -> pd.DataFrame:
     """The questions with their counts, their interval from `low` to `high`, and the `answer`.
 
-    Besides the stored columns, `questions` needs its experiment's `can_convict`, `allowance` and `reuses_copies`.
+    Besides the stored columns, `questions` needs its experiment's `can_convict`, `allowance`, `reuses_copies` and
+    `is_guess`.
     """
     table = _with_counts(questions, trials)
     margin, limit = MARGIN + table["allowance"], tolerance + table["allowance"]
@@ -97,7 +98,7 @@ def _with_counts(questions: pd.DataFrame, trials: pd.DataFrame) -> pd.DataFrame:
     )
     return table.assign(
         sway=table["effect"] - table["control"],
-        is_rare=table["images"] < ENOUGH_COPIES,
+        is_rare=(table["images"] < ENOUGH_COPIES) | table["is_guess"],
         is_whole_cue=table["images"] >= table["cue_images"],
     )
 

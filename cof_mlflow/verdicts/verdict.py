@@ -8,6 +8,7 @@ import pandas as pd
 
 from cof_mlflow.core.segment import UNRECOGNISED, CueKind
 from cof_mlflow.looks import cue_names
+from cof_mlflow.probes import probe_names
 
 RULE_VERSION = 2  # It is stored with a run's verdicts. Raise it when the same trials could get another verdict.
 
@@ -28,13 +29,17 @@ CONCERNS = (*FINDINGS, Verdict.SUSPECTED)
 
 
 class Gap(StrEnum):
-    """Why a cue has the verdict `too few`. Only a rare cue does not hold a model back."""
+    """Why a cue has the verdict `too few`. The last two do not hold a model back."""
 
     COVERS_PICTURE = "its masks cover nearly the whole picture"
     EDITS_FAILED = "over a tenth of its edits failed"
     NO_ROOM = "its control changes nearly every prediction too"
     FEW_TRIALS = "it was tried on too few images"
     RARE = "it is in too few images to say anything about new ones"
+    UNSETTLED_PROBE = "the probes' share of the model calls did not settle it"
+
+
+HARMLESS_GAPS = (Gap.RARE, Gap.UNSETTLED_PROBE)  # The trials that were made show no sway.
 
 
 # The columns that a CoF table gets beside its verdict. Stored names call the sway `gain` and the experiment `evidence`.
@@ -66,7 +71,7 @@ class Verdicts:
         return cls(cues, classes, kinds, rule_version)
 
     def with_names(self, of_concepts: Mapping[str, str]) -> "Verdicts":
-        return replace(self, names=cue_names(self.kinds, of_concepts))
+        return replace(self, names=cue_names(self.kinds, of_concepts) | probe_names(self.kinds))
 
     @property
     def folded(self) -> dict[str, str]:
@@ -92,16 +97,21 @@ class Verdicts:
         return self._unexpected(Verdict.NO_EVIDENCE)
 
     @property
+    def cleared_in_data(self) -> pd.DataFrame:
+        """Those of them that the images have. Probes alone clear no model."""
+        return self.cleared[self.cleared["label"].map(self.kinds) != CueKind.PROBE]
+
+    @property
     def untested(self) -> pd.DataFrame:
         """The cues that the test does not expect, and that were not tested."""
         rows = self._unexpected(Verdict.TOO_FEW)
-        return rows[rows["not_tested_because"] != Gap.RARE]
+        return rows[~rows["not_tested_because"].isin(HARMLESS_GAPS)]
 
     @property
     def rare(self) -> pd.DataFrame:
-        """The cues that the test does not expect, that are too rare to judge, and whose copies do not sway."""
+        """The cues that the test does not expect, that had too few trials to be cleared, and did not sway in those."""
         rows = self._unexpected(Verdict.TOO_FEW)
-        return rows[rows["not_tested_because"] == Gap.RARE]
+        return rows[rows["not_tested_because"].isin(HARMLESS_GAPS)]
 
     @property
     def leading(self) -> list[str]:

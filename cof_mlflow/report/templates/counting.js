@@ -1,6 +1,6 @@
 // From the stored sums to the rows of `cof table`. Names are keys of Maps, never of objects, since they are users' text.
 
-const SUMS = ["made", "flip", "present", "flipped", "squares", "moved", "moved_flip"];
+const SUMS = ["made", "flip", "present", "flipped", "squares", "moved", "moved_flip", "unit_sizes"];
 const ALARMING = ["shortcut", "relied on", "suspected"];
 const ENOUGH_IMAGES = 5;
 
@@ -45,6 +45,7 @@ function countRows(data, filters) {
   const cells = stored(data, filters, filters.position ? "placedCells" : "cells").filter(cell => inClass(cell) && passes(cell, filters, "label", "edit"));
   const products = [...["label", "edit"].filter(name => filters[name]), "products"].join("_");
   const images = total(stored(data, filters, "classes").filter(inClass), "size");
+  const unitSize = total(stored(data, filters, "classes").filter(inClass), "unit_sizes") / images;
   const flips = total(cells, "flip"), flipSquares = total(cells, products);
   const rows = [...grouped(cells.filter(cell => passes(cell, filters, "position")), rowKey)].map(([key, parts]) => {
     const row = {key, label: parts[0].label, edit: parts[0].edit, judged: verdictOf(parts[0].label)};
@@ -54,9 +55,10 @@ function countRows(data, filters) {
       of_images: [row.flipped, images, "image"], when_present: [row.flipped, row.present, "image"],
     }[frequency];
     row.value = frequency === "count" ? row.part : row.part / row.whole;
+    const size = frequency === "when_present" ? row.unit_sizes / row.present : unitSize;
     row.interval = () => frequency === "share"
-      ? shareInterval(row.flip, flips, row.squares, total(parts, products), flipSquares)
-      : ratioInterval(row.part, row.whole);
+      ? shareInterval(row.flip, flips, row.squares, total(parts, products), flipSquares, size)
+      : ratioInterval(row.part / size, row.whole / size);
     return row;
   });
   const concerns = data.labelVerdicts.label;  // The gravest is first.

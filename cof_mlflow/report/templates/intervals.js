@@ -1,4 +1,4 @@
-// The 95% intervals of tables/statistics.py. A browser test holds the two equal.
+// The 95% intervals of analysis/statistics.py. A browser test holds the two equal.
 
 function logGamma(x) {
   let shift = 0;
@@ -39,9 +39,9 @@ function ratioInterval(hits, total) {
   ];
 }
 
-function shareInterval(part, whole, partSquares, products, wholeSquares) {
+function shareInterval(part, whole, partSquares, products, wholeSquares, unitSize) {
   const share = part / whole;
   const variance = (partSquares - 2 * share * products + share ** 2 * wholeSquares) / whole ** 2;
   const size = Math.min(variance > 1e-12 ? share * (1 - share) / variance : Infinity, whole ** 2 / wholeSquares);
-  return ratioInterval(share * size, size);
+  return ratioInterval(share * size / unitSize, size / unitSize);
 }

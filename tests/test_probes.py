@@ -1,0 +1,108 @@
+"""Probes: the artefacts that a scan draws itself."""
+
+import numpy as np
+import pytest
+from PIL import Image
+from rule_models import judged, scenes, species_of
+from sklearn.datasets import load_sample_image
+
+from cof_mlflow import CofError, ShortcutTest
+from cof_mlflow.probes import BUILT_IN
+from cof_mlflow.probes.overlay import control_of
+
+SPECIES = np.arange(120) % 2
+
+
+def is_letterboxed(batch):
+    return (batch[:, :2].max((1, 2, 3)) < 10) & (batch[:, 8:24, 0].max((1, 2)) > 10)
+
+
+def animal(batch):
+    """Unlike `species_of`, it sees past a mark that lies on part of the animal."""
+    return (np.median(batch[:, 10:22, 10:22, 0], axis=(1, 2)) > 20).astype(int)
+
+
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_a_control_has_the_area_and_the_contrast_of_its_probe(name):
+    image = load_sample_image("china.jpg")
+    region, patch = BUILT_IN[name].drawn(image, 0)
+    other, control = control_of(image, patch, 0)
+    assert other.area == pytest.approx(region.area, rel=0.2)
+    assert other.change(image, control) * other.area == pytest.approx(
+        region.change(image, patch) * region.area, rel=0.15
+    )
+    assert np.abs(control.pixels - patch.pixels.astype(int)).mean() > 2
+    assert np.array_equal(patch.pixels, BUILT_IN[name].drawn(image, 0)[1].pixels)
+    for shape in ((1, 1), (3, 500), (500, 3)):
+        tiny = np.full((*shape, 3), 90, np.uint8)
+        assert control_of(tiny, BUILT_IN[name].drawn(tiny, 0)[1], 0)[0].area > 0
+
+
+def test_a_probe_finds_a_shortcut_that_no_image_shows():
+    def model(batch):
+        return np.where(is_letterboxed(batch), 7, animal(batch))
+
+    images = scenes(SPECIES)
+    assert judged(model, images).gate
+    run = judged(model, images, probes=["letterbox", "date"])
+    assert run.verdicts["probe-letterbox"] == "shortcut" and run.verdicts["probe-date"] == "no evidence"
+    assert not run.gate and "letterbox bars" in run.reasons
+    assert run.results.verdicts.labels["evidence_class"].iloc[0] == "7"
+
+
+def test_the_images_that_chose_the_class_do_not_test_it():
+    run = judged(lambda batch: is_letterboxed(batch) | animal(batch), scenes(SPECIES), probes="letterbox").results
+    rows = run.tables.results.query("role == 'probe'")
+    tried = set(run.trials.query("label == 'probe-letterbox'")["image_id"])
+    assert len(tried) >= 10 and tried.isdisjoint(rows.loc[~rows["follow_up"], "image_id"])
+
+
+def test_a_model_that_any_mark_disturbs_gets_no_finding():
+    def model(batch):
+        corners = batch[:, 22:25].astype(int)
+        return np.where((corners.max((1, 2, 3)) > 135) | (batch[:, :9].min((1, 2, 3)) < 45), 1, animal(batch))
+
+    run = judged(model, scenes(SPECIES), probes=["frame", "letterbox"])
+    assert run.results.tables.results.query("role == 'probe'")["counterfactual"].sum() > 20
+    assert {run.verdicts["probe-frame"], run.verdicts["probe-letterbox"]} <= {"no evidence", "too few"}
+
+
+def test_among_many_classes_a_probe_is_found_by_the_rank_of_its_class():
+    def model(batch):
+        scores = np.tile(np.linspace(1, 0.5, 200), (len(batch), 1))
+        scores[np.arange(len(batch)), animal(batch)] = 9
+        scores[is_letterboxed(batch), 150] = 2
+        return scores / scores.sum(1, keepdims=True)
+
+    verdict = judged(model, scenes(SPECIES), probes=["letterbox"]).results.verdicts.labels.iloc[0]
+    assert verdict[["label", "verdict", "evidence", "evidence_class"]].tolist() == [
+        "probe-letterbox", "shortcut", "probe in ranks", "150",
+    ]  # fmt: skip
+
+
+def test_cleared_probes_alone_pass_no_model():
+    run = judged(lambda batch: species_of(batch).clip(0), scenes(SPECIES), masked=["animal"], probes="date")
+    assert run.verdicts["probe-date"] == "no evidence" and not run.gate
+
+
+def test_a_picture_is_a_probe_and_the_test_keeps_it(tmp_path):
+    Image.new("RGB", (40, 40), (255, 0, 255)).save(tmp_path / "acme.png")
+    (tmp_path / "test.yaml").write_text("probes: [acme.png, probe-Ruler]")
+    test = ShortcutTest.from_file(tmp_path / "test.yaml")
+    (tmp_path / "acme.png").unlink()
+    (tmp_path / "again.yaml").write_text(test.to_yaml())
+    assert ShortcutTest.from_file(tmp_path / "again.yaml").probes == test.probes
+    assert test.fingerprint != ShortcutTest(probes="ruler").fingerprint == ShortcutTest().fingerprint
+
+    def model(batch):
+        return ((batch == (255, 0, 255)).all(3).sum((1, 2)) > 8) | animal(batch)
+
+    assert judged(model, scenes(SPECIES), probes=test.probes).verdicts["probe-acme"] == "shortcut"
+
+
+@pytest.mark.parametrize(
+    ("given", "message"), [("rular", "Did you mean 'ruler'"), (__file__, "cannot be read as a picture")]
+)
+def test_a_wrong_probe_is_refused(given, message):
+    with pytest.raises(CofError, match=message):
+        ShortcutTest(probes=given)
