@@ -45,7 +45,10 @@ def latin_text(canvas: Image.Image, rng: Random) -> None:
 
 
 def chinese_text(canvas: Image.Image, rng: Random) -> None:
-    _watermark(canvas, str(rng.choice(_CHINESE)), rng.uniform(0.42, 0.58), rng)
+    """Two lines across the middle."""
+    first = rng.uniform(0.34, 0.44)
+    for line, text in enumerate(rng.choice(_CHINESE, 2, replace=False)):
+        _watermark(canvas, str(text), first + 0.22 * line * min(canvas.size) / canvas.height, rng)
 
 
 def logo(canvas: Image.Image, rng: Random) -> None:
