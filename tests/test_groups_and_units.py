@@ -87,6 +87,8 @@ def test_a_group_is_not_guessed_to_be_the_class():
     listed = manifest(scenes([0] * 6), site=list("ababab"))
     assert open_dataset(listed).classes == ["a", "b"]
     assert open_dataset(listed, columns=Columns(group="site")).classes == []
+    listed = manifest(scenes([0] * 6), site=list("ababab"), patient=list("xxyyzz"))
+    assert open_dataset(listed, columns=Columns(group="site")).classes == []
 
 
 def test_many_images_of_a_few_patients_clear_nothing():
@@ -118,7 +120,22 @@ def test_a_unit_counts_once_and_never_serves_itself():
 
 
 def test_a_repair_refuses_a_held_out_patient():
-    listed = open_dataset(manifest(scenes([0, 1] * 3), patient=[1, 2, 3, 3, 4, 5]), columns=Columns(unit="patient"))
+    listed = open_dataset(
+        manifest(scenes([0, 1] * 3), patient=[1, 2, "3", "3.0", 4, 5]), columns=Columns(unit="patient")
+    )
     held_out, training = (type(listed).of(part, name="", location="") for part in (listed.items[:3], listed.items[3:]))
     with pytest.raises(CofError, match=r"1 training images share a unit .* images/003.png"):
         training_sample(training, held_out, 0)
+
+
+@pytest.mark.parametrize("images_each", [1, 8])
+def test_more_images_of_the_same_patients_do_not_clear_a_rare_cue(images_each):
+    patients = np.repeat(np.arange(140), [images_each] * 20 + [1] * 120)
+    images = scenes(np.where(patients < 20, 1, patients % 2), marked=np.flatnonzero(patients < 20))
+    images[patients < 2, 2, 2, 1] = 40  # Only these two patients' marks sway the model.
+
+    def model(batch):
+        return (has_mark(batch) & (batch[:, 2, 2, 1] == 40) & (batch[:, 8, 3, 0] < 110)) | sound(batch)
+
+    dataset = open_dataset(manifest(images, patient=patients), columns=Columns(unit="patient"))
+    assert judged(model, images, dataset=dataset).verdicts["mark"] == "too few"

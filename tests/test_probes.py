@@ -106,3 +106,21 @@ def test_a_picture_is_a_probe_and_the_test_keeps_it(tmp_path):
 def test_a_wrong_probe_is_refused(given, message):
     with pytest.raises(CofError, match=message):
         ShortcutTest(probes=given)
+
+
+def test_a_class_that_is_lifted_in_most_images_is_tested():
+    def model(batch):
+        scores = np.tile(np.linspace(1, 0.5, 200), (len(batch), 1))
+        scores[np.arange(len(batch)), animal(batch)] = 9
+        scores[is_letterboxed(batch) & (batch[:, 16, 3, 0] % 4 > 0), 150] = 0.84  # From place 151 to 66.
+        return scores / scores.sum(1, keepdims=True)
+
+    assert not judged(model, scenes(SPECIES), probes="letterbox").gate
+
+
+def test_a_probe_may_turn_on_a_class_that_no_image_has():
+    def model(batch):
+        return np.stack([is_letterboxed(batch), animal(batch), 1 - animal(batch)], 1) * 0.8 + 0.1
+
+    run = judged(model, scenes(SPECIES), probes="letterbox", classifier={"outputs": "multilabel"})
+    assert run.verdicts["probe-letterbox"] == "shortcut"

@@ -85,7 +85,7 @@ def consequences(run: RunTables, verdicts: Verdicts) -> pd.DataFrame:
                 [found.evidence_class] if pd.notna(found.evidence_class) else (classes or class_names(run.images))[:1]
             )
             images = explained_images(images_for_class(run.images, classes[0]))
-        if found.label in look_values(images.head(1)):
+        if found.label in look_values(images.head(1)) and str(found.evidence) != "training look":
             side = look_side(found.label, run.images, classes_of_look(verdicts, found.label) or classes)
             has_cue, name = images["image_id"].isin(side.image_ids), side.class_name
             row["direction"] = side.direction

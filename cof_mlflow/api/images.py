@@ -66,8 +66,10 @@ def list_images(run: str | Explanation, **options: Unpack[ImagesOptions]) -> pd.
     )
 
 
-def _paths(location: str, image_ids: pd.Series) -> list[str] | None:
-    return [str(Path(location, name)) for name in image_ids] if Path(location).is_dir() else None
+def _paths(location: str, image_ids: pd.Series) -> list[str | None]:
+    """An id is a path from the folder or from the manifest, unless the image is held as bytes."""
+    root = Path(location).parent if Path(location).is_file() else Path(location)
+    return [str(file) if (file := root / name).is_file() else None for name in image_ids]
 
 
 def _training_holders(stored: StoredRun, labels: list[str], data: DataLike | None) -> pd.DataFrame:

@@ -166,7 +166,7 @@ class ScanOptions(ExplainOptions, total=False):
     probe: Annotated[
         str | PathLike[str] | Sequence[str | PathLike[str]],
         Option(
-            "A known artefact to draw into the images: all (default), none, a name such as ruler, or a picture's file.",
+            "A known artefact to draw into the images: all (default), none, a name such as ruler, or a picture to add.",
             Group.TEST, "NAME|FILE", (),
         ),
     ]  # fmt: skip

@@ -49,7 +49,10 @@ def scan(model: ModelLike | None, data: DataLike, **options: Unpack[ScanOptions]
     test = review.test if review else _scan_test(options["test"])
     if review:
         logger.info(review.description)
-    test = resolve_test(test, vocabulary=options["vocabulary"], probes=options["probe"])
+    probes = as_list(options["probe"])
+    if probes and all(Path(probe).expanduser().is_file() for probe in probes):  # Pictures alone are added.
+        probes = [*test.probes, *probes]
+    test = resolve_test(test, vocabulary=options["vocabulary"], probes=probes)
     flagged = discover_of(resolve_test(test, segmenters=options["segmenter"]))
     add_concepts = not (flagged and flagged.run)  # `discover:RUN` asks for just that run's concepts.
     if model is None and options["endpoint"] is None:

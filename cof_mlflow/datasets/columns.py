@@ -92,15 +92,18 @@ def read_column(source: str, columns: dict[str, list[Any]], name: str | None) ->
     (position,) = _positions(source, header := list(columns), [name])
     if any(map(np.ndim, cells := columns[header[position]])):
         raise CofError(f"In {source}, '{name}' holds lists. Give each image one value there.")
-    return [text and unicodedata.normalize("NFC", text) for text in map(class_text, cells)]
+    # pandas writes 12 as 12.0 once a column has a blank.
+    return [
+        text and unicodedata.normalize("NFC", re.sub(r"^(\d+)\.0$", r"\1", text)) for text in map(class_text, cells)
+    ]
 
 
 def read_classes(source: str, columns: dict[str, list[Any]], rows: int, named: Columns) -> list[Any]:
     """Each row's class, or its list of classes, or None. `columns` are all that hold no images, by name."""
     header = list(columns)
-    taken = {column_key(name) for name in (named.group, named.unit) if name}.difference(CLASS_COLUMNS)
+    taken = {column_key(name) for name in (named.group, named.unit) if name}
     chosen = [header[position] for position in _positions(source, header, named.classes)]
-    chosen = chosen or _guess(source, {name: columns[name] for name in header if column_key(name) not in taken})
+    chosen = chosen or _guess(source, columns, taken)
     if not chosen:
         if others := [name for name in header if name and column_key(name) not in ID_COLUMNS]:
             logger.info(
@@ -117,7 +120,8 @@ def read_classes(source: str, columns: dict[str, list[Any]], rows: int, named: C
     return [[name for name in chosen if flags[name][row] in _PRESENT] for row in range(rows)]
 
 
-def _guess(source: str, columns: dict[str, list[Any]]) -> list[str]:
+def _guess(source: str, columns: dict[str, list[Any]], taken: set[str]) -> list[str]:
+    """The columns whose keys are `taken` hold something else, unless their name says that they hold classes."""
     if len(found := [name for name in columns if column_key(name) in CLASS_COLUMNS]) > 1:
         raise CofError(f"{source} has several class columns: {format_names(found)}. Choose one {HOW_TO_NAME}.")
     for keys in ((*_OTHER_CLASS_COLUMNS, *_SEVERAL_CLASS_COLUMNS), (_TAGS,)):
@@ -131,6 +135,7 @@ def _guess(source: str, columns: dict[str, list[Any]]) -> list[str]:
     possible = [
         name for name in columns if name and name not in splits and not _BOOKKEEPING.fullmatch(column_key(name))
     ]
+    possible = [name for name in possible if column_key(name) not in taken]
     guessed = [name for name in possible if _is_flags(columns[name]) and any(map(_flag, columns[name]))]
     for name in possible if guessed else []:
         strays = [cell for cell in columns[name] if not _is_flags([cell])]

@@ -13,10 +13,10 @@ from cof_mlflow.core.schema import PROBE_EDIT, Role
 from cof_mlflow.execution.cue_facts import CueFacts
 from cof_mlflow.experiments.answers import Answers, Row, RowKey
 from cof_mlflow.experiments.experiment import Cue, Target
-from cof_mlflow.experiments.probe import LEAST_CLASSES_PASSED, UNCHANGED_EDIT, DrawProbe, RankUnchanged
+from cof_mlflow.experiments.probe import LEAST_CLASSES_PASSED, UNCHANGED_EDIT, DrawProbe, RankUnchanged, is_lifted
 from cof_mlflow.experiments.workbench import Job
 from cof_mlflow.verdicts.budget import PROBE_SHARE, SMALL_BUDGET
-from cof_mlflow.verdicts.rule import ALPHA
+from cof_mlflow.verdicts.rule import ALLOWANCE, ALPHA
 
 _FIRST_IMAGES, _FIRST_SHARE = 32, 0.7  # The second is of the probes' budget.
 _MOST_RECIPIENTS, _MOST_RANKED = 400, 4
@@ -69,8 +69,7 @@ class ProbeScreening:
     def _by_predictions(self, rows: dict[int, Row], answers: Answers) -> Iterator[Target]:
         """Every class whose pull these pictures leave open, and at least the one that they bound least well."""
         pool, sides = self._pool, {self._own_name(side) for side in self._pool.members}
-        if not pool.is_multilabel:
-            sides |= {row["edited_class"] for row in rows.values()}
+        sides.update(self._names or () if pool.is_multilabel else (row["edited_class"] for row in rows.values()))
         flips = {}
         for side in sorted(sides):
             lacking = [row for image, row in rows.items() if self._lacks(image, side)]
@@ -87,17 +86,15 @@ class ProbeScreening:
                 yield Target(side, self._recipients(side), flips[side])
 
     def _by_ranks(self, rows: dict[int, Row], unchanged: dict[int, Row]) -> Iterator[Target]:
-        """The classes that rose most, if the probe at least halved their rank on average."""
-        ratios = [
-            np.divide(unchanged[image]["class_ranks"], rows[image]["class_ranks"])
-            for image in rows
-            if image in unchanged
-        ]
-        rise = np.log2(ratios).mean(axis=0) if ratios else np.zeros(0)
-        for class_id in np.argsort(-rise, kind="stable")[:_MOST_RANKED].tolist():
-            if rise[class_id] >= 1:
+        """The class that was lifted most often, and a few more if that was often enough to need trials."""
+        if not (images := [image for image in rows if image in unchanged]):
+            return
+        after, before = (np.array([side[image]["class_ranks"] for image in images]) for side in (rows, unchanged))
+        lifts, rise = is_lifted(after, before).sum(axis=0), np.log(before / after).mean(axis=0)
+        for place, class_id in enumerate(np.lexsort((-rise, -lifts))[:_MOST_RANKED].tolist()):
+            if place == 0 or lifts[class_id] / len(images) > ALLOWANCE + self._test.tolerance:
                 side = self._names[class_id] if self._names else str(class_id)
-                yield Target(side, self._recipients(side), class_id=class_id)
+                yield Target(side, self._recipients(side), (len(images), int(lifts[class_id])), class_id)
 
     def _recipients(self, side: str) -> Sequence[int]:
         pool, used = self._pool, set(map(self._pool.unit, self._images))

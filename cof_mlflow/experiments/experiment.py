@@ -42,7 +42,7 @@ class Target(NamedTuple):
 
     side: str
     recipients: Sequence[int]  # Images that lack the class, and that the first pictures did not use.
-    flips: tuple[int, int] | None = None  # The first pictures that lacked the class, and those of them that got it.
+    flips: tuple[int, int] | None = None  # The first pictures that lacked the class, and those that got or lifted it.
     class_id: int | None = None  # Set where it is the class's rank that rose.
 
 

@@ -5,6 +5,9 @@ Which class that might be is not known beforehand, and no image need have it. `e
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
 
 from cof_mlflow.core.schema import PROBE_EDIT, Role
 from cof_mlflow.experiments.answers import Answers, RowKey
@@ -53,9 +56,9 @@ class RankUnchanged(DrawProbe):
         return [replace(attempt, ranked_ids=self.ranked_ids).submitted(bench.variants, whole, unchanged)]
 
 
-def is_lifted(rank: int, before: int) -> bool:
-    """Whether a class has passed half of the classes that stood before it, and at least ten."""
-    return before - rank >= max(before / 2, LEAST_CLASSES_PASSED)
+def is_lifted(rank: Any, before: Any) -> Any:
+    """Whether a class has passed half of the classes that stood before it, and at least ten. Arrays work too."""
+    return before - rank >= np.maximum(before / 2, LEAST_CLASSES_PASSED)
 
 
 class ProbeInPredictions(Experiment):

@@ -6,7 +6,14 @@ import pandas as pd
 
 from cof_mlflow.analysis.run_tables import RunTables
 from cof_mlflow.analysis.selection import distinct_images
-from cof_mlflow.config.shortcut_test import EVERY_CLASS, ShortcutTest, cue_digests, edit_kinds, is_expected
+from cof_mlflow.config.shortcut_test import (
+    EVERY_CLASS,
+    ShortcutTest,
+    cue_digests,
+    edit_kinds,
+    is_expected,
+    probe_labels,
+)
 from cof_mlflow.core.segment import CONTEXT, REMAINDERS
 from cof_mlflow.gating.evidence import MAX_MISSING, check_coverage, check_predictions
 from cof_mlflow.verdicts.verdict import CONCERNS, Gap, Verdict, Verdicts
@@ -41,6 +48,8 @@ class Run(Protocol):
     def segments(self) -> pd.DataFrame: ...
     @property
     def training_images(self) -> pd.DataFrame: ...
+    @property
+    def training_segments(self) -> pd.DataFrame: ...
     @property
     def questions(self) -> pd.DataFrame: ...
     @property
@@ -106,6 +115,7 @@ def clears(run: Run, label: str, finding: Finding, origin: Run) -> bool:
         and (run.test.columns.unit is not None or origin.test.columns.unit is None)
         # A masks file that lists more images has another fingerprint.
         and (run.fingerprint == origin.fingerprint or _masks(origin, finding.label) <= _masks(run, label))
+        and (label not in probe_labels(run.test) or run.test.seed == origin.test.seed)  # The seed draws a probe.
         and _is_sound(run)
         # What a wrong set-up found is cleared by the right one, and never the other way round.
         and (_answers_alike(run, origin) or not origin.is_verified or any(check_predictions(origin.tables)))
@@ -142,6 +152,9 @@ def _answers_alike(run: Run, origin: Run) -> bool:
 
 def _masks(run: Run, label: str) -> set[tuple[str, str]]:
     """The cue's masks, each with its image's content. The context depends on the masks of all cues."""
-    segments = run.segments if label in REMAINDERS else run.segments[run.segments["label"] == label]
-    segments = segments.merge(run.tables.images[["image_id", "content_hash"]])
-    return set(zip(segments["content_hash"], segments["mask"].map(str), strict=True))
+    masks = set[tuple[str, str]]()
+    for images, segments in ((run.tables.images, run.segments), (run.training_images, run.training_segments)):
+        own = segments if label in REMAINDERS else segments[segments["label"] == label]
+        own = own.merge(images[["image_id", "content_hash"]])
+        masks.update(zip(own["content_hash"], own["mask"].map(str), strict=True))
+    return masks

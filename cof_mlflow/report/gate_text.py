@@ -86,6 +86,8 @@ def _not_tested(gap: Gap, rows: pd.DataFrame, out_of_budget: bool, **_: Any) -> 
         Gap.NO_ROOM: "Check that its masks leave the subject out.",
         Gap.EDITS_FAILED: "The run's warnings say why.",
     }.get(gap, RAISE_BUDGET if out_of_budget else "Use more images, of every class.")
+    if gap == Gap.NO_ROOM and rows["evidence"].eq("probe").all():
+        remedy = "Any mark there seems to give one class. Scan with --train, or accept the probe with `cof review`."
     if list(rows["label"]) == [CONTEXT] and rows["experiment"].isna().all():
         remedy = "Run the test again, with the expected cues named from the start."
     return f"Not tested: {format_names(rows['label'])}. For each, {gap}. {remedy}"

@@ -86,7 +86,7 @@ class GroupReport:
         )
 
     def _accuracy(self) -> Iterator[str]:
-        if (worst := worst_group(self._images)) is not None and len(self.tables["groups"]) > 1:
+        if (worst := worst_group(self._images)) is not None and self.tables["groups"]["accuracy"].nunique() > 1:
             size = count(worst["images"], "image") + ", a small group" * bool(worst["is_small"])
             yield f"The accuracy is lowest for '{worst['group']}' ({size}): {_with_interval(worst)}."
 

@@ -11,6 +11,7 @@ from cof_mlflow.analysis.selection import distinct_images, explained_images
 from cof_mlflow.config.shortcut_test import EVERY_CLASS, ShortcutTest, concepts_by_label, expected_labels
 from cof_mlflow.core.segment import CONTEXT, UNRECOGNISED, CueKind
 from cof_mlflow.looks import LOOKS
+from cof_mlflow.probes import BUILT_IN
 from cof_mlflow.report.evidence_text import describe_rare
 from cof_mlflow.report.wording import count, quoted
 from cof_mlflow.verdicts.verdict import FINDINGS, Verdict, Verdicts
@@ -44,6 +45,8 @@ def describe_scope(run: RunTables, verdicts: Verdicts, test: ShortcutTest) -> Sc
             absent := [one for one in concepts_by_label(test) if one not in {*verdicts.labels["label"]}]
         ):
             not_tested.append(f"Known concepts that these images lack: {format_names(absent, 4)}. Give --train.")
+        if verdicts.controlled and (untried := [name for name in BUILT_IN if name not in test.probes]):
+            not_tested.append(f"Known artefacts that the images may lack: the probes {format_names(untried)}.")
     if not (test.looks and verdicts.controlled):
         not_tested.append("Properties of the whole picture, such as its colour cast or its sharpness.")
     elif others := [label for label in LOOKS if label not in test.looks]:

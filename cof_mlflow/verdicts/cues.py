@@ -92,13 +92,12 @@ def _is_partly_expected(questions: pd.DataFrame, expect: Expect) -> pd.Series:
 
 
 def _with_copies_from_elsewhere(holders: pd.DataFrame, answers: pd.DataFrame) -> pd.DataFrame:
-    """Adds the copies that the training images gave, and those that were drawn."""
-    if (brought := answers[answers["brings_cue"]]).empty:
-        return holders
-    by_class = brought.groupby(["label", "class"], as_index=False)["images"].max()
-    added = pd.concat([by_class, by_class.groupby("label", as_index=False)["images"].sum()])
-    added = added.assign(usable=added["images"], made=added["images"])
-    both = pd.concat([holders, added]).astype(dict.fromkeys(["images", "usable", "made"], float))
+    """Adds the copies that were `brought`: those that the training images gave, and those that were drawn."""
+    by_class = answers[answers["brings_cue"]].groupby(["label", "class"], as_index=False).agg(brought=("images", "max"))
+    if by_class.empty:
+        return holders.assign(brought=0)
+    both = pd.concat([holders, by_class, by_class.groupby("label", as_index=False)["brought"].sum()])
+    both = both.astype(dict.fromkeys(["images", "usable", "made", "brought"], float))
     return both.groupby(["label", "class"], dropna=False, as_index=False).sum()
 
 
@@ -133,10 +132,12 @@ def _judged(
     answers: pd.DataFrame, holders: pd.DataFrame, keys: list[str], finding: Verdict, expect: Expect
 ) -> pd.DataFrame:
     """A row for each row of `holders`, with the question that speaks for it."""
-    answers = answers.merge(holders[[*keys, "usable"]])
+    answers = answers.merge(holders[[*keys, "usable", "brought"]])
+    units = answers["cue_images"].mask(answers["brings_cue"], 0).groupby(answers["label"]).transform("max")
+    copies = np.fmax(np.minimum(answers["usable"].astype(float), units), answers["brought"].astype(float))
     # A common cue is not called rare because a small class has few copies of it, nor is a rare one cleared by half.
-    is_too_rare = (answers["answer"] == Answer.RARE) & (answers["usable"] < ENOUGH_COPIES)
-    is_too_rare &= answers["images"] >= answers["usable"]
+    is_too_rare = (answers["answer"] == Answer.RARE) & (copies < ENOUGH_COPIES)
+    is_too_rare &= answers["images"] >= copies
     is_too_rare |= (answers["answer"] == Answer.RARE) & answers["is_guess"]
     is_obstacle = answers["answer"] < Answer.CLEARED
     ranks = {
