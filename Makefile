@@ -16,7 +16,8 @@ test-quick: .venv/.dev
 OLDEST := $(BIN)/uv pip install --quiet --resolution lowest-direct -e
 # MLflow 3.1 does not state that it fails with SQLAlchemy 2.1.
 PYTEST := "pytest>=8" "pytest-xdist>=3.5" "hypothesis>=6.100" "sqlalchemy>=2.0.30,<2.1"
-QUICK := tests/test_explain.py tests/test_released_files.py tests/test_datasets.py
+QUICK := tests/test_explain.py tests/test_released_files.py tests/test_datasets.py tests/test_probes.py::test_a_picture_is_a_probe_and_the_test_keeps_it \
+	tests/test_manual.py::test_the_demo_reproduces_table_ii_matches_the_readme_and_can_run_twice
 
 test-oldest: .venv/.dev
 	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python .venv/oldest

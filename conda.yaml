@@ -7,6 +7,7 @@ dependencies:
   - python=3.11
   - pip
   - pip:
+      - beautifulsoup4>=4.11
       - cachetools>=5
       - click>=8.1
       - diskcache>=5.6
@@ -30,6 +31,7 @@ dependencies:
       - rich>=13.7
       - scikit-learn>=1.4.2
       - scipy>=1.11.4
+      - urllib3>=1.26.5
       - onnxruntime
       - onnxscript>=0.5
       - torch>=2.2.2

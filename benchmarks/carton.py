@@ -4,13 +4,29 @@ Li et al. (A Whac-A-Mole Dilemma, CVPR 2023) showed that such models take a Chin
 """
 
 import argparse
-from importlib.metadata import version
 
 import mlflow
+import timm
+from mlflow.models.model import ModelInfo
 from transformers import pipeline
 
 import cof_mlflow as cof
 from cof_mlflow.api.explanation import open_run
+
+
+def log_transformers(name: str) -> ModelInfo:
+    classifier = pipeline("image-classification", model=name, device="cpu")
+    return mlflow.transformers.log_model(classifier, name="model", pip_requirements=["transformers"])
+
+
+def log_timm(name: str) -> ModelInfo:
+    network = timm.create_model(f"hf_hub:{name}", pretrained=True).eval()
+    config, classes = network.pretrained_cfg, list(map(timm.data.ImageNetInfo().index_to_description, range(1000)))
+    side = config["input_size"][-1]
+    settings = {"preprocess": "imagenet", "resize": int(side / config["crop_pct"]), "crop": side, "classes": classes}
+    return mlflow.pytorch.log_model(
+        network, name="model", serialization_format="pickle", metadata={"cof": settings}, pip_requirements=["timm"]
+    )
 
 
 def main() -> None:
@@ -20,11 +36,7 @@ def main() -> None:
     arguments.add_argument("--limit", type=int, default=200)
     options = arguments.parse_args()
     with mlflow.start_run():
-        logged = mlflow.transformers.log_model(
-            pipeline("image-classification", model=options.model, device="cpu"),
-            name="model",
-            pip_requirements=[f"transformers=={version('transformers')}"],
-        )
+        logged = (log_timm if options.model.startswith("timm/") else log_transformers)(options.model)
     run = cof.scan(logged.model_uri, options.photos, limit=options.limit)
     rows = open_run(run).verdicts.classes.query("label.str.startswith('probe-')")
     print(

@@ -139,7 +139,14 @@ class Seed:
                 network.cpu().to(memory_format=torch.contiguous_format),
                 name="model",
                 input_example=np.zeros((2, 3, self.side, self.side), np.float32),
-                metadata={"cof": {"preprocess": "imagenet", "resize": self.side, "classes": classes}},
+                metadata={
+                    "cof": {
+                        "preprocess": "imagenet",
+                        "resize": self.side,
+                        "interpolation": "antialias",
+                        "classes": classes,
+                    }
+                },
                 pip_requirements=["torch"],
                 registered_model_name=name,
             )

@@ -7,12 +7,14 @@ import mlflow
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given, settings, strategies
 from PIL import Image
 from scenes import PLANTED, flips, planted_flips, scene
 from untracked import untracked_run
 
 from cof_mlflow import CofError, Segment, ShortcutTest
 from cof_mlflow._util.errors import ImageError
+from cof_mlflow._util.sheets import read_text
 from cof_mlflow.datasets import open_dataset
 from cof_mlflow.imaging.decode import decode
 from cof_mlflow.pipeline.segmentation import Segmentation
@@ -34,11 +36,31 @@ def listed(data):
         "sep=;\nclass;path\nNA;red/0.png\n001;blue/0.png\nNA;red/0.png",
         "path\tclass\nblue/0.png\t001\nred/0.png\tNA",
         "blue/0.png,001\nred/0.png,NA",
+        "path,class\nblue/0.png,001\nSubtotal,1\nred/0.png,NA\nTotal,2\n",
+        "class,path\n001,blue/0.png\nNA,red/0.png\nGrand Total: 2 images,\n",
     ],
 )
 def test_a_csv_as_it_is_really_saved(text, data):
     (data / "list.csv").write_bytes(text.encode())
     assert listed(data / "list.csv") == LISTED
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "cp1252", "utf-16"])
+@pytest.mark.parametrize(
+    "names", [("Bär", "Möwe"), ("café", "œuf"), ("niño", "É"), ("blåbær", "20°–30°"), ("Ã", "maçã")]
+)
+def test_a_csv_with_accents_as_excel_saves_it(encoding, names, data):
+    (data / "list.csv").write_bytes(
+        "path\tclass\r\nblue/0.png\t{}\r\nred/0.png\t{}\r\n".format(*names).encode(encoding)
+    )
+    assert listed(data / "list.csv") == [("blue/0.png", names[0]), ("red/0.png", names[1])]
+
+
+@settings(derandomize=True, max_examples=200, deadline=None)
+@given(strategies.text(strategies.characters(exclude_categories=["C"]), min_size=1))
+def test_utf_8_is_never_taken_for_another_encoding(tmp_path_factory, text):
+    (file := tmp_path_factory.getbasetemp() / "any.txt").write_text(f"path,class\na.png,{text}", encoding="utf-8")
+    assert read_text(file) == f"path,class\na.png,{text}"
 
 
 @pytest.mark.parametrize(
@@ -51,7 +73,7 @@ def test_a_csv_as_it_is_really_saved(text, data):
         (b"path,class\n,a", "line 2, has the class 'a' and no image"),
         (b"path\nC:\\photos\\99.png", "Windows"),
         (b'path,class\nred/0.png,"a\nred/1.png,b', "quotation mark"),
-        ("path\ncafé.png".encode("cp1252"), "CSV UTF-8"),
+        ("path,class\nred/0.png,кошка\nred/1.png,собака".encode("cp1251"), "CSV UTF-8"),
         ("path\n0.png".encode("utf-16-le"), "CSV UTF-8"),
         (b"path,class\n", "lists no images"),
     ],

@@ -80,6 +80,56 @@ def test_enhanced_dicom_follows_its_functional_groups(groups):
     assert decode(file)[0, :, 0].tolist() == [0, 0, 100, 255]
 
 
+@pytest.mark.parametrize("entry_type", [np.uint8, np.uint16])
+def test_dicom_follows_a_table_of_8_bit_entries(entry_type):
+    table = pytest.importorskip("pydicom").Dataset()
+    table.add_new("LUTDescriptor", "US", [4096, 0, 8])
+    table.add_new("LUTData", "OW", (np.arange(4096) // 16).astype(entry_type).tobytes())
+    assert np.array_equal(decode(write_dicom("a.dcm", TWELVE_BITS, VOILUTSequence=[table]))[..., 0], TWELVE_BITS // 16)
+
+
+@pytest.mark.parametrize(
+    ("fields", "expected"),
+    [
+        ({"WindowCenter": 200, "WindowWidth": 401, "VOILUTFunction": ""}, [0, 64, 255]),
+        ({"WindowCenter": 100, "WindowWidth": 400, "VOILUTFunction": "SIGMOID"}, [69, 128, 243]),
+        ({"WindowCenter": 100, "WindowWidth": 1}, [0, 255, 255]),
+        (
+            {"RescaleSlope": 0.001, "WindowCenter": 0.2, "WindowWidth": 0.8, "VOILUTFunction": "LINEAR_EXACT"},
+            [64, 96, 191],
+        ),
+        ({"PresentationLUTShape": "INVERSE"}, [255, 191, 0]),
+        ({"PresentationLUTShape": "INVERSE", "interpretation": "MONOCHROME1"}, [255, 191, 0]),
+    ],
+)
+def test_dicom_follows_its_display_fields(fields, expected):
+    assert decode(write_dicom("a.dcm", np.array([[0, 100, 400]], np.uint16), **fields))[0, :, 0].tolist() == expected
+
+
+@pytest.mark.parametrize(("representation", "padding"), [("SS", -32768), ("US", 32768)])
+def test_padding_is_not_part_of_a_dicom_files_range(representation, padding):
+    dataset = pytest.importorskip("pydicom").dcmread(write_dicom("a.dcm", LEVELS))
+    dataset.set_pixel_data(np.array([[-32768, 0, 100, 400]], np.int16), "MONOCHROME2", 16)
+    dataset.add_new("PixelPaddingValue", representation, padding)
+    dataset.save_as("a.dcm")
+    assert decode(Path("a.dcm"))[0, :, 0].tolist() == [0, 0, 64, 255]
+
+
+@pytest.mark.parametrize("name", ["image_dfl.dcm", "SC_rgb_jpeg.dcm", "MR_small_bigendian.dcm", "rtdose.dcm"])
+@pytest.mark.filterwarnings("ignore")
+def test_dicom_files_that_pydicom_reads_are_read(name):
+    pydicom = pytest.importorskip("pydicom")
+    file = Path(pydicom.__file__).parent / "data/test_files" / name
+    header, picture = pydicom.dcmread(file), decode(file)
+    assert picture.shape == (header.Rows, header.Columns, 3) and np.ptp(picture) > 100
+
+
+def test_the_depth_of_every_image_is_checked(data, model):
+    Image.fromarray(TWELVE_BITS).save(data / "red/deep.png")
+    run = explain(model, data, **PLANTED, no_controls=True)
+    assert run.metrics["cof_images_skipped"] == 1 and "--window 0,4095" in run.warnings[0]
+
+
 def test_a_window_leaves_8_bit_colour_dicom_alone():
     colours = np.dstack([LEVELS] * 3)
     assert np.array_equal(decode(write_dicom("a.dcm", colours, "RGB"), (0, 4095)), colours)

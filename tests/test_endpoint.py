@@ -145,11 +145,19 @@ def test_a_token_a_rate_limit_and_a_size_limit(gateway, data, monkeypatch, cof):
     assert flips(load_run("models:/served/1")) == planted_flips()
 
 
+def test_a_batch_that_takes_too_long_is_halved_and_not_sent_again(gateway, data):
+    slow = []
+    gateway.refuse = lambda number, headers, body: slow.append(body) or 504 if len(body) > 80_000 else None
+    run = explain("models:/served/1", data, endpoint=gateway.url, **PLANTED, no_controls=True)
+    assert flips(run) == planted_flips() and 0 < len(slow) == len(set(slow))
+
+
 @pytest.mark.parametrize(
     ("refuse", "message", "tries"),
     [
         (lambda *_: 503, "503 Service Unavailable 6 times", 6),
-        (lambda *_: time.sleep(0.5), "no answer in 6 tries.*COF_ENDPOINT_TIMEOUT", 6),
+        (lambda *_: time.sleep(0.5), "no answer in 6 tries.*COF_ENDPOINT_TIMEOUT", 8),
+        (lambda *_: 504, "504 Gateway Timeout 6 times", 8),  # Batches of 6 and of 3 are sent once each.
         (lambda *_: 413, "413.*batch of 1", 3),
         (lambda *_: 200, "no MLflow scoring server", 1),
         (lambda *_: 404, "ends in /invocations", 1),

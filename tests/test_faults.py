@@ -103,6 +103,15 @@ def test_a_killed_job_resumes_with_the_same_rows(how, status, job, model, name):
     assert not list(Path("cache/unfinished").iterdir())
 
 
+def test_a_closed_terminal_ends_the_run_and_leaves_no_files(job, model, name, tmp_path):
+    (tmp_path / "temporary").mkdir()
+    process = job(model, TMPDIR=str(tmp_path / "temporary"))
+    assert list(tmp_path.glob("temporary/cof-*"))
+    process.stderr.close()
+    process.send_signal(signal.SIGHUP)
+    assert process.wait() == 130 and statuses(name) == ["KILLED"] and not list(tmp_path.glob("temporary/cof-*"))
+
+
 def test_a_changed_image_model_or_test_never_reuses_old_work(job, model, name):
     def finish_quickly(model, **options):
         return finish(model, no_controls=True, no_samples=True, no_attach=True, **options)

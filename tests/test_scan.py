@@ -18,6 +18,7 @@ from sklearn.datasets import load_sample_image
 from cof_mlflow import CofError, ShortcutTest, attach, cof_table, compare, gate, history, load_run, review, scan, show
 from cof_mlflow.naming.siglip import EMBEDDINGS_FILE, Siglip
 from cof_mlflow.naming.vocabulary import built_in_phrases
+from cof_mlflow.segmenters.discover.backbone import Backbone
 from cof_mlflow.segmenters.discover.learning import _kind_of
 from cof_mlflow.segmenters.discover.marks import Mark, MarkFinder
 from cof_mlflow.segmenters.discover.scenery import Scenery
@@ -316,3 +317,21 @@ def test_a_mark_that_only_the_training_images_have(name, test, cof):
     assert reviewed.findings.iloc[0][["label", "verdict"]].tolist() == ["stamp", "shortcut"]
     with pytest.raises(CofError, match="held out too"):
         scan(model, held_out, test=test, train=held_out)
+
+
+@pytest.mark.parametrize("kind", ["ViT", "ViTMAE", "Swin"])
+def test_another_backbone_gives_its_patches_in_place_or_is_refused(kind, tmp_path):
+    sizes = {"hidden_size": 24, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 24}
+    settings = {"embed_dim": 24, "depths": [1] * 4} if kind == "Swin" else sizes | {"image_size": 384}
+    torch.manual_seed(0)
+    getattr(transformers, f"{kind}Model")(getattr(transformers, f"{kind}Config")(**settings)).save_pretrained(tmp_path)
+    transformers.ViTImageProcessor().save_pretrained(tmp_path)
+    plain = np.full((224, 224, 3), 100, np.uint8)
+    marked = plain.copy()
+    marked[16:32, 32:48] = 255
+    if kind == "Swin":
+        with pytest.raises(CofError, match="vision transformer such as DINOv2"):
+            Backbone(tmp_path, None).features(plain)
+    else:
+        before, after = (Backbone(tmp_path, None).features(image)[1] for image in (plain, marked))
+        assert before.shape == (196, 24) and np.abs(after - before).sum(1).argmax() == 14 + 2

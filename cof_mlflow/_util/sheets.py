@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import pandas as pd
+from bs4.dammit import UnicodeDammit
 
 from cof_mlflow._util.errors import CofError
 from cof_mlflow._util.files import IMAGE_SUFFIXES
@@ -29,13 +30,13 @@ def column_key(name: object) -> str:
 
 
 def read_text(file: Path) -> str:
-    try:
-        text = file.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError:
-        text = "\0"
-    if "\0" in text:
-        raise CofError(f"{file} is not UTF-8 text. Save it as UTF-8; in a spreadsheet, as 'CSV UTF-8'.")
-    return text
+    """Excel saves "CSV" in Windows' Western encoding, and "Unicode text" as UTF-16."""
+    found = UnicodeDammit(file.read_bytes(), user_encodings=["utf-8", "windows-1252"])
+    # Western words are not all accents. Four in a row, or a zero byte, mean that the encoding is another.
+    text, is_western = found.unicode_markup or "", not str(found.original_encoding).startswith("utf")
+    if "\0" in text or (is_western and re.search(r"[^\0-\x7f]{4}", text)):
+        raise CofError(f"{file} is not in an encoding that can be told. Save it as UTF-8, or as 'CSV UTF-8'.")
+    return re.sub(r"\r\n?", "\n", text)
 
 
 def read_sheet(file: Path, is_header: Callable[[list[str]], bool]) -> Sheet:

@@ -1,4 +1,4 @@
-"""Ends a process of ours soon after Ctrl-C or a scheduler's SIGTERM, whatever it is waiting for."""
+"""Ends a process of ours soon after Ctrl-C, a closed terminal or a scheduler's SIGTERM, whatever it is waiting for."""
 
 import os
 import signal
@@ -19,5 +19,7 @@ def stop_on_signals(grace_seconds: float) -> None:
             raise KeyboardInterrupt
 
     signal.signal(signal.SIGTERM, stop)
+    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # `nohup` ignores it.
+        signal.signal(signal.SIGHUP, stop)
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:  # A background job ignores Ctrl-C.
         signal.signal(signal.SIGINT, stop)

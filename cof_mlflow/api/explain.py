@@ -25,6 +25,7 @@ from cof_mlflow.config.overrides import pin_models, resolve_test
 from cof_mlflow.config.shortcut_test import ShortcutTest, discover_of
 from cof_mlflow.datasets import DataLike
 from cof_mlflow.datasets.dataset import Dataset, DatasetImage
+from cof_mlflow.execution.class_order import check_class_order
 from cof_mlflow.execution.compute import compute_results
 from cof_mlflow.execution.preflight import class_warnings, example_images, target_class
 from cof_mlflow.execution.resume import SavedWork, job_key
@@ -126,6 +127,7 @@ def run_test(
         logger.info(f"{model_ref.title} ({model_ref.uri}): {classifier.recipe}")
         for warning in (name_warnings := class_warnings(classifier, dataset, test)):
             logger.warning(warning)
+        check_class_order(classifier, dataset)
         if target := target_class(classifier, test):
             logger.info(f"Sets are searched toward '{target.name}'.")
         workers = InProcess if cluster is None else partial(SparkWorkers, cluster, spec)

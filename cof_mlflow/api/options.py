@@ -119,6 +119,13 @@ class ExplainOptions(SegmentingOptions, total=False):
             Group.MODEL, "N", test_key="classifier.crop",
         ),
     ]  # fmt: skip
+    interpolation: Annotated[
+        Literal["antialias", "bilinear", "bicubic", "nearest"] | None,
+        Option(
+            "How training resized the images. By default as the framework's own loader does.",
+            Group.MODEL, choices=("antialias", "bilinear", "bicubic", "nearest"), test_key="classifier.interpolation",
+        ),
+    ]  # fmt: skip
     classes: Annotated[
         str | PathLike[str] | Sequence[str] | None,
         Option(

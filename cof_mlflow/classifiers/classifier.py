@@ -64,6 +64,8 @@ class Classifier:
         self._requested_batch_size = batch_size
         if engine:
             self._use(engine)
+        self.sees_grain = (settings.interpolation or model.interpolation) in ("bilinear", "nearest")
+        self.checks_class_order = settings.check_class_order is not False
         self._head, self.threshold = settings.output, _threshold(settings, model)  # It is None unless multi-label.
         self._output_kind = model.outputs if settings.outputs in (None, "multilabel") else settings.outputs
         self._must_add_up = False  # It is set after the stability check, whose message says more about a random model.
@@ -217,7 +219,9 @@ class Classifier:
                 if len(batch) == 1 or self._fixed_batch:
                     raise
                 self._batch_size = len(batch) // 2
-                logger.warning(f"{str(error).partition('. ')[0]}. The batch size is now {self._batch_size}.")
+                logger.warning(
+                    f"{str(error).partition('. ')[0].rstrip('.')}. The batch size is now {self._batch_size}."
+                )
         scores, labels, names = zip(*outputs, strict=True)
         return ModelOutput(_concatenate(scores, len(prepared)), _concatenate(labels, len(prepared)), names[0])
 

@@ -17,6 +17,7 @@ class LoadedModel:
     shape: tuple[int | None, ...] | None = None
     dtype: str = "float32"
     layout: Literal["nchw", "nhwc"] = "nhwc"  # The framework's usual layout, used if the shape is ambiguous.
+    interpolation: Literal["antialias", "bilinear", "bicubic", "nearest"] = "antialias"  # That of its usual loader.
     batch_size: int = 8
     device: str = "cpu"
     module: Any = None  # The torch module, from one tensor to the output, which may be converted to ONNX.

@@ -26,7 +26,7 @@ class Preprocessor(Protocol):
 
 
 def choose_preprocessor(model: LoadedModel, settings: ClassifierSettings, form: str = "tensor") -> Preprocessor:
-    resizing = ResizeAndCrop(settings.resize, settings.crop)
+    resizing = ResizeAndCrop(settings.resize, settings.crop, settings.interpolation or model.interpolation)
     if settings.resize and settings.crop:
         resized, crop = as_size(settings.resize), as_size(settings.crop)
         if crop[0] > resized[0] or crop[1] > resized[1]:

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 from numpy.typing import NDArray
 
 from cof_mlflow.imaging.region import Patch, RGBImage
-from cof_mlflow.imaging.resizing import Resizer
+from cof_mlflow.imaging.resizing import Interpolation, Resizer
 
 Size: TypeAlias = tuple[int, int]  # (height, width)
 # A function that prepares one image for the model, given the patch of an edit or None for the original.
@@ -20,13 +20,14 @@ def as_size(size: int | Size) -> Size:
 
 @dataclass(frozen=True)
 class ResizeAndCrop:
-    """Stretches an image to `resize` with bilinear interpolation, then cuts `crop` out of its centre.
+    """Stretches an image to `resize`, then cuts `crop` out of its centre.
 
     If `crop` is set and `resize` is one number, that number is the shorter side and the aspect ratio is kept.
     """
 
     resize: int | Size | None
     crop: int | Size | None
+    interpolation: Interpolation = "antialias"
 
     @property
     def size(self) -> Size | None:
@@ -36,7 +37,7 @@ class ResizeAndCrop:
 
     def preparer(self, image: RGBImage, *, grey: bool = False) -> Preparer:
         height, width = self.resized_shape(*image.shape[:2])
-        resize = Resizer(image, height, width, grey=grey)
+        resize = Resizer(image, height, width, grey=grey, interpolation=self.interpolation)
         if self.crop is None:
             return resize
         crop_height, crop_width = as_size(self.crop)
@@ -52,7 +53,7 @@ class ResizeAndCrop:
     def __str__(self) -> str:
         if self.size is None:
             return "each image at its own size"
-        final = "{}x{}".format(*self.size)
+        final = "{}x{}".format(*self.size) + f" ({self.interpolation})" * (self.interpolation != "antialias")
         if self.crop is None:
             return f"stretch to {final}"
         if isinstance(self.resize, tuple):

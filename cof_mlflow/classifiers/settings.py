@@ -9,6 +9,7 @@ from pydantic import Field, PositiveFloat, PositiveInt, ValidationInfo, field_va
 
 from cof_mlflow._util.settings import OneOrMore, Settings, locate
 from cof_mlflow.classifiers.class_files import CLASS_FILES, class_list, read_class_file
+from cof_mlflow.imaging.resizing import Interpolation
 
 
 class ClassifierSettings(Settings):
@@ -19,9 +20,11 @@ class ClassifierSettings(Settings):
     std: OneOrMore[PositiveFloat] | None = None
     resize: PositiveInt | tuple[PositiveInt, PositiveInt] | None = None  # With `crop`, one number is the shorter side.
     crop: PositiveInt | tuple[PositiveInt, PositiveInt] | None = None
+    interpolation: Interpolation | None = None
     layout: Literal["nchw", "nhwc", "flat"] | None = None
     channels: Literal[1, 3, "bgr"] | None = None
     classes: list[str] | Literal["folders"] | None = None
+    check_class_order: bool | None = None  # False for data on which the model really does confuse its classes.
     input: Literal["tensor", "path", "bytes", "base64"] | None = None  # For a pyfunc model.
     outputs: Literal["logits", "probabilities", "labels", "multilabel"] | None = None
     threshold: float | None = Field(default=None, gt=0, lt=1)  # From which a multi-label model gives a class.

@@ -22,12 +22,13 @@ from cof_mlflow.classifiers.loaded_model import LoadedModel
 from cof_mlflow.classifiers.processor_copy import ProcessorCopy
 
 _SECTION = "models"
-_METHOD_VERSION = 1  # Raise it when a change to the loaders or to the checks outdates the records.
+_METHOD_VERSION = 2  # Raise it when a change to the loaders or to the checks outdates the records.
 _LIBRARIES = ("cof-mlflow", "torch", "torchvision", "transformers", "timm", "pillow", "onnxruntime", "mlflow")
 _PLAIN_FIELDS = (
     "flavour",
     "dtype",
     "layout",
+    "interpolation",
     "batch_size",
     "fixed_batch",
     "classes",

@@ -1,6 +1,7 @@
 """The preprocessor for a model that takes one tensor."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -68,7 +69,7 @@ class TensorPreprocessor:
             return channels, resizing
         if resizing.size not in (None, (height, width)):
             raise CofError(f"The model takes {height}x{width} images, but the options say: {resizing}.")
-        return channels, resizing if resizing.size else ResizeAndCrop((height, width), None)
+        return channels, resizing if resizing.size else replace(resizing, resize=(height, width))
 
     def preparer(self, image: RGBImage) -> Preparer:
         resize = self._resizing.preparer(image, grey=self._channels == 1)

@@ -24,6 +24,8 @@ class TransformersPreprocessor:
         self._overrides: dict[str, Any] = {}
         if resizing.size:
             self._overrides |= {"do_resize": False, "do_center_crop": False}
+        elif settings.interpolation:
+            raise CofError("The model's own processor resizes its images. To use `interpolation`, give --size too.")
         if self._scaling:
             self._overrides |= {"do_rescale": False, "do_normalize": False}
         if self._overrides and self._name.startswith("TimmWrapper"):

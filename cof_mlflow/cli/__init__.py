@@ -1,5 +1,6 @@
 """The `cof` command: parses the arguments, calls the API and prints the result."""
 
+import errno
 import io
 import os
 import sys
@@ -38,7 +39,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         results.flush()
         return status or 0
     except KeyboardInterrupt:
-        print("Interrupted. `cof explain` saves its work: the same command finishes it.", file=sys.stderr)
+        command = invocation and invocation.command
+        saved = f" `cof {command}` saves its work: the same command finishes it." * (command in ("explain", "scan"))
+        print(f"Interrupted.{saved}", file=_PipeProof(sys.stderr), flush=True)
         return INTERRUPTED
     except Exception as error:
         wants_traceback = invocation is not None and invocation.traceback
@@ -74,7 +77,9 @@ class _PipeProof:
     def _discarding_if_closed(self) -> Iterator[None]:
         try:
             yield
-        except BrokenPipeError:
+        except OSError as error:
+            if error.errno not in (errno.EPIPE, errno.EIO):  # The second is that of a terminal that was closed.
+                raise
             os.dup2(os.open(os.devnull, os.O_WRONLY), self._stream.fileno())
 
 

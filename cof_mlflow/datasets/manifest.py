@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
@@ -13,6 +14,7 @@ import pandas as pd
 from cof_mlflow._util.errors import CofError, describe, format_names
 from cof_mlflow._util.files import IMAGE_SUFFIXES
 from cof_mlflow._util.hashing import digest
+from cof_mlflow._util.log import logger
 from cof_mlflow._util.sheets import column_key, read_sheet, read_text, unescape_formula
 from cof_mlflow.datasets.columns import ID_COLUMNS, IMAGE_COLUMNS, Layout, find_layout, read_classes, read_column
 from cof_mlflow.datasets.dataset import DatasetImage, class_text, image_with_classes
@@ -20,6 +22,8 @@ from cof_mlflow.datasets.locating import locate_files
 from cof_mlflow.datasets.settings import Columns
 
 TEXT_SUFFIXES = (".csv", ".tsv", ".txt", ".json", ".jsonl")
+_TOTAL = re.compile(r"(?i)((grand|sub)[ -]?)?(total[es]?|totaal|sum|summe|gesamt\w*|count|合计|总计)([ :(][^/\\]*)?")
+
 Scratch = Callable[[], Path]  # Gives the folder to which images that are held as bytes are written.
 
 
@@ -79,7 +83,7 @@ def frame_table(frame: pd.DataFrame) -> Table:
 
 def list_table(table: Table, named: Columns, scratch: Scratch, *, allow_same_names: bool = False) -> list[DatasetImage]:
     """With `allow_same_names`, images that are held as bytes and share a name get their row's number too."""
-    remaining = iter(table.rows)
+    remaining = (row for row in table.rows if not _is_total(table.name, *row))
     first = next(remaining, None)
     layout = find_layout(table.name, table.header, first[1] if first else [], named)
     rows, others = [], [list[Any]() for _ in layout.others]
@@ -120,6 +124,19 @@ def list_table(table: Table, named: Columns, scratch: Scratch, *, allow_same_nam
     if not items:
         raise CofError(f"{table.name} lists no images.")
     return list(items.values())
+
+
+def _is_total(source: str, place: str, cells: Sequence[Any]) -> bool:
+    """Whether a row is a spreadsheet's sum: it starts with a word for that, and has no image."""
+    filled = [cell for cell in cells if not isinstance(cell, float | None) and not (isinstance(cell, str) and not cell)]
+    if not (filled and isinstance(filled[0], str) and _TOTAL.fullmatch(filled[0])):
+        return False
+    if any(
+        isinstance(cell, bytes | dict | os.PathLike) or str(cell).lower().endswith(IMAGE_SUFFIXES) for cell in filled
+    ):
+        return False
+    logger.info(f"{source}, {place}, is passed over as a row of totals.")
+    return True
 
 
 def _image_of(table: Table, place: str, cells: Sequence[Any], layout: Layout, number: int, scratch: Scratch) -> _Row:

@@ -1,25 +1,22 @@
 """Checks that the model, the data and the test fit together, before any long work."""
 
 import math
-from pathlib import Path
 
 from cof_mlflow._util.errors import CofError, ImageError, format_names, suggest_name
 from cof_mlflow._util.hashing import digest
-from cof_mlflow._util.log import logger
 from cof_mlflow.classifiers.classes import match_classes
 from cof_mlflow.classifiers.classifier import Classifier
 from cof_mlflow.config.shortcut_test import EVERY_CLASS, ShortcutTest
 from cof_mlflow.core.prediction import Prediction
 from cof_mlflow.datasets.dataset import Dataset, DatasetImage
-from cof_mlflow.imaging.decode import highest_deep_value
 
-_EXAMPLE_COUNT, _MOST_BITS_IN_SIXTEEN = 4, 14
+_EXAMPLE_COUNT, _MOST_TRIED = 4, 500
 
 
 def example_images(dataset: Dataset, count: int = _EXAMPLE_COUNT) -> list[DatasetImage]:
     """A few readable images from all over the data, to try the model on."""
     images, first_error = [], None
-    for item in sorted(dataset.items, key=lambda item: digest(item.image_id)):
+    for item in sorted(dataset.items, key=lambda item: digest(item.image_id))[:_MOST_TRIED]:
         try:
             item.load()
             images.append(item)
@@ -29,29 +26,7 @@ def example_images(dataset: Dataset, count: int = _EXAMPLE_COUNT) -> list[Datase
             break
     if not images:
         raise CofError(f"None of the images in {dataset.name} can be read. One of them is {first_error}.")
-    _check_depth(images)
     return images
-
-
-def _check_depth(examples: list[DatasetImage]) -> None:
-    """Cameras and scanners store 8 to 14 bits in 16 or 32. Read as 16 bits, such pictures are nearly black."""
-    highest = {}
-    for item in examples:
-        with item.local_source() as file:
-            if isinstance(file, Path) and not item.window and (value := highest_deep_value(file)):
-                highest[item.image_id] = value
-    if not highest or (bits := max(8, max(highest.values()).bit_length())) > _MOST_BITS_IN_SIXTEEN:
-        return
-    bits += bits % 2
-    message = (
-        f"{format_names(highest, 2)}: nearly all values are within {max(highest.values()):,}, so they seem to hold "
-        f"{bits} bits. Read as 16 bits, they are nearly black. Give the values that should become black and white: "
-        f"--window 0,{2**bits - 1}, or `window: [0, {2**bits - 1}]` in the test file. "
-        "For dark 16-bit pictures, give 0,65535."
-    )
-    if len(highest) == len(examples):
-        raise CofError(message)
-    logger.warning(message)
 
 
 def true_class_ids(classifier: Classifier, dataset: Dataset) -> dict[str, int]:

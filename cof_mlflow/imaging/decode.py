@@ -10,7 +10,7 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 
 from cof_mlflow._util.errors import ImageError, describe, require
 from cof_mlflow._util.files import HEIC_SUFFIXES
-from cof_mlflow.imaging.depth import Window, to_eight_bits
+from cof_mlflow.imaging.depth import Window, check_depth, to_eight_bits
 from cof_mlflow.imaging.dicom import decode_dicom, is_dicom
 from cof_mlflow.imaging.region import RGBImage
 
@@ -34,8 +34,10 @@ def decode(source: Path, window: Window | None = None) -> RGBImage:
     try:
         with _open(source) as picture:
             check_pixel_count(*picture.size)
-            if window and (colours := _deep_colours(source, picture)) is not None:
-                return to_eight_bits(colours, window)
+            if (colours := _deep_colours(source, picture)) is not None:
+                if window:
+                    return to_eight_bits(colours, window)
+                check_depth(colours)
             return as_rgb(picture, window)
     except ImageError:
         raise
@@ -87,12 +89,3 @@ def _deep_colours(source: Path, picture: Image.Image) -> np.ndarray | None:
     flags = cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH  # These also turn it upright.
     values = cv2.imdecode(np.fromfile(source, np.uint8), flags)
     return values[..., ::-1] if values is not None and values.dtype == np.uint16 else None
-
-
-def highest_deep_value(source: Path) -> int | None:
-    """The highest value, apart from a few hot pixels, in a readable file of integers with over 8 bits. Else None."""
-    if is_dicom(source):
-        return None
-    with _open(source) as picture:
-        values = np.asarray(picture) if picture.mode.startswith("I") else _deep_colours(source, picture)
-    return None if values is None else int(np.percentile(values, 99.9, method="lower"))

@@ -1,4 +1,8 @@
-"""Decodes a DICOM file as a viewer shows it. Only the pixels leave this module, never a field of the patient's."""
+"""Decodes a DICOM file as a viewer shows it. Only the pixels leave this module, never a field of the patient's.
+
+pydicom reads the stored values. The steps after that are here, since its own misread 8-bit tables, and highdicom's
+refuse some files that pydicom reads, and know no padding.
+"""
 
 import warnings
 from pathlib import Path
@@ -6,6 +10,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import expit
 
 from cof_mlflow._util.errors import ImageError, require
 from cof_mlflow._util.files import DICOM_SUFFIXES, IMAGE_SUFFIXES
@@ -37,12 +42,12 @@ def decode_dicom(file: Path, window: Window | None, max_pixels: int) -> NDArray[
     pydicom, pixels = require("pydicom", "dicom"), require("pydicom.pixels", "dicom")
     try:
         with warnings.catch_warnings(action="ignore"):  # They quote the fields that they object to.
-            header = pydicom.dcmread(file, stop_before_pixels=True)
+            header = pydicom.dcmread(file, defer_size="1 MB")
             if "Rows" not in header:
                 raise ImageError("it is a DICOM file without a picture")
             if header.Rows * header.Columns > max_pixels:
                 raise ImageError(f"it has over {max_pixels:,} pixels, which is the limit. Scale it down or tile it")
-            return _displayed(pixels.pixel_array(file, index=0), header, window, pixels)
+            return _displayed(pixels.pixel_array(header, index=0), header, window, pixels)
     except ImageError:
         raise
     except Exception as error:  # pydicom's own message may quote a field too.
@@ -58,17 +63,59 @@ def _displayed(stored: np.ndarray, header: Any, window: Window | None, pixels: A
     if stored.ndim == 3:
         return to_eight_bits(stored, window if window and header.BitsStored > 8 else (0, 2**header.BitsStored - 1))
     _complete_display_fields(header)
-    values = pixels.apply_modality_lut(stored, header)
-    if window is None and header.get("VOILUTSequence"):
-        window = 0, 2 ** header.VOILUTSequence[0].LUTDescriptor[2] - 1
-        values = pixels.apply_voi(values.astype(int), header)
-    elif window is None and _has_window(header):
-        window = tuple(pixels.apply_windowing(np.array([-1e12, 1e12]), header))  # What pydicom makes black and white.
-        values = pixels.apply_windowing(values, header)
-    elif window is None:
-        window = float(values.min()), float(values.min()) + (float(values.max()) - float(values.min()) or 1)
+    if header.get("ModalityLUTSequence"):
+        values = _looked_up(stored, header.ModalityLUTSequence[0], header)
+    else:
+        values = stored * (_number(header, "RescaleSlope", 1) or 1) + _number(header, "RescaleIntercept", 0)
+    if window is None:
+        values, window = _with_own_window(values, header) or (values, _range(values[~_is_padding(stored, header)]))
     grey = to_eight_bits(values, window)
-    return 255 - grey if header.PhotometricInterpretation == "MONOCHROME1" else grey
+    is_inverted = header.PhotometricInterpretation == "MONOCHROME1" or header.get("PresentationLUTShape") == "INVERSE"
+    return 255 - grey if is_inverted else grey
+
+
+def _with_own_window(values: np.ndarray, header: Any) -> tuple[np.ndarray, Window] | None:
+    """The values after the file's table or curve, and those that are black and white. See PS3.3, C.11.2."""
+    if tables := header.get("VOILUTSequence"):
+        return _looked_up(values, tables[0], header), (0, 2 ** tables[0].LUTDescriptor[2] - 1)
+    centre, width = (_number(header, key, np.nan) for key in ("WindowCenter", "WindowWidth"))
+    function = header.get("VOILUTFunction") or "LINEAR"
+    if np.isnan(centre) or not (width >= 1 if function == "LINEAR" else width > 0):
+        return None
+    if function == "SIGMOID":
+        return expit(4 * (values - centre) / width), (0, 1)
+    if function == "LINEAR":
+        centre, width = centre - 0.5, width - 1
+    return (values, (centre - width / 2, centre + width / 2)) if width else (values > centre, (0, 1))
+
+
+def _looked_up(values: np.ndarray, table: Any, header: Any) -> np.ndarray:
+    """Entries of 8 bits are stored in one byte each or in two, which only the table's length tells."""
+    count, first, entries = table.LUTDescriptor[0] or 2**16, table.LUTDescriptor[1], table.LUTData
+    if isinstance(entries, bytes):
+        order = "<" if header.original_encoding[1] else ">"
+        entries = np.frombuffer(entries, f"{order}u2" if len(entries) >= 2 * count else np.uint8)
+    return np.ravel(entries)[(np.rint(values).astype(np.int64) - first).clip(0, count - 1)]
+
+
+def _is_padding(stored: np.ndarray, header: Any) -> np.ndarray:
+    """Scanners fill what lies outside their field with a value far from the others."""
+    value = _number(header, "PixelPaddingValue", np.nan)
+    ends = np.array([value, _number(header, "PixelPaddingRangeLimit", value)])
+    if stored.dtype.kind == "i":  # A signed value is often written as unsigned.
+        ends = np.where(ends >= 2**15, ends - 2**16, ends)
+    return (stored >= ends.min()) & (stored <= ends.max())
+
+
+def _range(values: np.ndarray) -> Window:
+    low, high = (float(values.min()), float(values.max())) if values.size else (0, 0)
+    return low, high if high > low else low + 1
+
+
+def _number(header: Any, key: str, default: float) -> float:
+    """The field's first value. A field may be there and empty."""
+    value = np.ravel(header.get(key))[0]
+    return default if value in (None, "") else float(value)
 
 
 def _complete_display_fields(header: Any) -> None:
@@ -78,11 +125,3 @@ def _complete_display_fields(header: Any) -> None:
             for name in ("PixelValueTransformationSequence", "FrameVOILUTSequence"):
                 for fields in (group.get(name) or [])[:1]:
                     header.update(fields)
-    header.RescaleSlope = header.get("RescaleSlope") or 1
-    header.RescaleIntercept = header.get("RescaleIntercept") or 0
-
-
-def _has_window(header: Any) -> bool:
-    """The standard's usual window is at least 1 wide."""
-    centre, width = (np.ravel(header.get(key))[0] for key in ("WindowCenter", "WindowWidth"))
-    return centre not in (None, "") and float(width or 0) >= 1

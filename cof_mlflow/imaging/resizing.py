@@ -1,8 +1,9 @@
-"""Pillow's bilinear resize of an image and of its edited copies."""
+"""Resizes an image and its edited copies, as the loaders of training data do."""
 
 import functools
 import math
 from collections.abc import Iterator
+from typing import Literal, TypeAlias
 
 import cv2
 import numpy as np
@@ -13,18 +14,38 @@ from cof_mlflow.imaging.region import Patch, RGBImage
 _LARGE_IMAGE_PIXELS = 1_000_000
 _BAND_ROWS = 256
 
+# `antialias`, `bicubic` and `nearest` are Pillow's filters, which torchvision, timm and Keras's `load_img` use.
+# `bilinear` reads only the four nearest pixels, as TensorFlow and OpenCV do, and so keeps much of a photo's grain.
+Interpolation: TypeAlias = Literal["antialias", "bilinear", "bicubic", "nearest"]
+_FILTERS = {
+    "antialias": Image.Resampling.BILINEAR,
+    "bicubic": Image.Resampling.BICUBIC,
+    "nearest": Image.Resampling.NEAREST,
+}
+
 
 class Resizer:
-    """Resizes one image, with or without a patch, to the same pixels that Pillow gives, bit for bit.
+    """Resizes one image, with or without a patch, to the very pixels that the whole edited picture would give.
 
-    For most shapes Pillow resizes horizontally, rounds, and then resizes vertically. For a large photo the result of
-    the horizontal pass is kept, and only the part that a patch changes is computed again.
+    For most shapes Pillow resizes horizontally, rounds, and then resizes vertically. For a large photo under
+    `antialias` the result of the horizontal pass is kept, and only what a patch changes is computed again.
     """
 
-    def __init__(self, image: RGBImage, height: int, width: int, *, grey: bool = False) -> None:
+    def __init__(
+        self,
+        image: RGBImage,
+        height: int,
+        width: int,
+        *,
+        grey: bool = False,
+        interpolation: Interpolation = "antialias",
+    ) -> None:
+        self._filter = _FILTERS.get(interpolation)
         self._image, self._height, self._width, self._grey = image, height, width, grey
         is_large = image.shape[0] * image.shape[1] > _LARGE_IMAGE_PIXELS and width < image.shape[1]
-        is_large = is_large and _resizes_horizontally_first(image.shape, height, width, grey)
+        is_large = (
+            is_large and interpolation == "antialias" and _resizes_horizontally_first(image.shape, height, width, grey)
+        )
         self._narrow = self._resized(image, len(image), width) if is_large else None
 
     def __call__(self, patch: Patch | None = None) -> RGBImage:
@@ -69,8 +90,11 @@ class Resizer:
     ) -> RGBImage:
         if pixels.shape[:2] == (height, width) and not self._grey and box is None:
             return pixels
+        if self._filter is None:
+            plane = np.asarray(Image.fromarray(pixels).convert("L")) if self._grey else pixels
+            return cv2.resize(plane, (width, height), interpolation=cv2.INTER_LINEAR)
         picture = Image.fromarray(pixels).convert("L") if self._grey else Image.fromarray(pixels)
-        return np.asarray(picture.resize((width, height), Image.Resampling.BILINEAR, box))
+        return np.asarray(picture.resize((width, height), self._filter, box))
 
 
 @functools.lru_cache(maxsize=1024)

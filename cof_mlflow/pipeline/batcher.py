@@ -1,5 +1,6 @@
 """Collects pictures from many images into batches for the model."""
 
+import sys
 from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cached_property
@@ -114,7 +115,8 @@ class ImageVariants:
         with self.timer("prepare"):
             self._prepare = batcher.classifier.preparer(image)
             self._unedited = self._prepare(None)
-        self.input_side = max(self._unedited.shape)  # The longer side of the model's input, in pixels.
+        # The longer side of the model's input, in pixels. Without antialiasing, single pixels of any photo reach it.
+        self.input_side = sys.maxsize if batcher.classifier.sees_grain else max(self._unedited.shape)
 
     @cached_property
     def original(self) -> PendingPrediction:

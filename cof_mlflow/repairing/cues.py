@@ -16,10 +16,19 @@ ALL_BACKGROUNDS = "all backgrounds"
 def repairable(verdicts: Verdicts, test: ShortcutTest) -> list[str]:
     """The findings that no class expects. Until a review has named the subject, only marks and looks are safe."""
     findings = [label for label in verdicts.named(*FINDINGS) if label not in expected_labels(test.expect)]
-    cues = [label for label in findings if test.expect or verdicts.kinds.get(label) in _NEVER_THE_SUBJECT]
+    cues = [label for label in findings if test.expect or _is_not_the_subject(verdicts, label)]
     # An artefact that is folded into a finding is another part of the same mark.
     parts = [label for label in verdicts.folded if verdicts.kinds.get(label) == CueKind.ARTEFACT]
     return cues + [label for label in parts if cues and label not in expected_labels(test.expect)]
+
+
+def _is_not_the_subject(verdicts: Verdicts, label: str) -> bool:
+    """Nor is a small thing that the training images have, and that hardly any held-out image has."""
+    row, kind = verdicts.labels.set_index("label").loc[label], verdicts.kinds.get(label)
+    is_only_trained_on = (
+        kind == CueKind.DETAIL and row["evidence"] == "training transplant" and 4 * row["images"] < row["copies"]
+    )
+    return kind in _NEVER_THE_SUBJECT or bool(is_only_trained_on)
 
 
 def suspected_marks_and_looks(verdicts: Verdicts, test: ShortcutTest) -> list[str]:

@@ -5,36 +5,50 @@ from __future__ import annotations
 import os
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import mlflow
 from mlflow.models import Model
 
-from cof_mlflow._util.devices import device_among
+from cof_mlflow._util.devices import device_among, torch_device
 from cof_mlflow._util.errors import CofError, require
 from cof_mlflow.classifiers.flavours.signature import tensor_input
 from cof_mlflow.classifiers.loaded_model import LoadedModel
 
 
 def load_keras(folder: Path, model: Model) -> LoadedModel:
-    if require("keras", "tensorflow").backend.backend() != "tensorflow":  # Its other backends choose their own device.
-        return _wrap_model(mlflow.keras.load_model(str(folder)), model, "keras")
-    return _load_on_device(mlflow.keras.load_model, folder, model, "keras")
+    keras = require("keras", "tensorflow")
+    if (backend := keras.backend.backend()) == "tensorflow":
+        return _load_with_tensorflow(mlflow.keras.load_model, folder, model, "keras")
+    if backend == "torch":
+        device = torch_device(require("torch", "torch"))
+    else:
+        device = device_among(sum(name.startswith("gpu") for name in keras.distribution.list_devices()), backend)
+    scope = partial(keras.device, {"cpu": "cpu:0"}.get(device, device.replace("cuda", "gpu")))
+    return _load_on_device(mlflow.keras.load_model, folder, model, "keras", device, scope)
 
 
-def _load_on_device(load_model: Callable[[str], Any], folder: Path, model: Model, flavour: str) -> LoadedModel:
+def _load_with_tensorflow(load_model: Callable[[str], Any], folder: Path, model: Model, flavour: str) -> LoadedModel:
     tensorflow = require("tensorflow", "tensorflow")
     device = device_among(len(tensorflow.config.list_physical_devices("GPU")), "TensorFlow")
     if device != "cpu":
         tensorflow.config.experimental.enable_tensor_float_32_execution(False)  # TF32 keeps only three digits.
         os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")  # Leaves memory for the segmenters.
-    name = device.replace("cuda", "GPU").upper()
-    with tensorflow.device(name):
+    scope = partial(tensorflow.device, device.replace("cuda", "GPU").upper())
+    return _load_on_device(load_model, folder, model, flavour, device, scope)
+
+
+def _load_on_device(
+    load_model: Callable[[str], Any], folder: Path, model: Model, flavour: str, device: str, scope: Callable[[], Any]
+) -> LoadedModel:
+    """`scope` gives the framework's context in which tensors are put on `device`."""
+    with scope():
         wrapped = _wrap_model(load_model(str(folder)), model, flavour)
 
     def forward(batch: Any) -> Any:
-        with tensorflow.device(name):
+        with scope():
             return wrapped.forward(batch)
 
     return replace(wrapped, forward=forward, device=device)
@@ -54,11 +68,11 @@ def _wrap_model(loaded: Any, model: Model, flavour: str) -> LoadedModel:
         )
         return function(constant(batch))
 
-    return LoadedModel(forward, flavour, batch_size=32, **tensor_input(model))
+    return LoadedModel(forward, flavour, batch_size=32, interpolation="bilinear", **tensor_input(model))
 
 
 def _wrap_keras_model(network: Any, model: Model, flavour: str) -> LoadedModel:
-    input_spec = tensor_input(model)
+    input_spec = tensor_input(model) | {"interpolation": "bilinear"}  # As `image_dataset_from_directory` resizes.
     inputs = getattr(network, "inputs", None)  # A subclassed model has none.
     if inputs and len(inputs) > 1:
         raise CofError(f"The model takes {len(inputs)} inputs; it must take one image tensor.")
@@ -73,4 +87,4 @@ def _wrap_keras_model(network: Any, model: Model, flavour: str) -> LoadedModel:
 
 def load_tensorflow(folder: Path, model: Model) -> LoadedModel:
     require("tensorflow", "tensorflow")
-    return _load_on_device(mlflow.tensorflow.load_model, folder, model, "tensorflow")
+    return _load_with_tensorflow(mlflow.tensorflow.load_model, folder, model, "tensorflow")

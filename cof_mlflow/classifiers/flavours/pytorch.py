@@ -31,6 +31,10 @@ def load_pytorch(folder: Path, model: Model) -> LoadedModel:
         input_spec |= _exported_input(module)
         if (device := torch_device(torch)) != "cpu":
             _move_graph(module, torch, device)
+    # timm keeps its data configuration on the network. Its `bilinear` is Pillow's, which antialiases.
+    configs = (getattr(part, "pretrained_cfg", None) for part in module.modules())
+    if (name := next(filter(None, configs), {}).get("interpolation")) in ("bicubic", "nearest"):
+        input_spec["interpolation"] = name
     return wrap_torch_module(torch, module, "pytorch", is_self_contained=archive.is_file(), **input_spec)
 
 

@@ -13,6 +13,8 @@ from cof_mlflow._util.errors import CofError, require
 from cof_mlflow.classifiers.flavours.torch_module import wrap_torch_module
 from cof_mlflow.classifiers.loaded_model import LoadedModel
 
+_FILTERS = {0: "nearest", 3: "bicubic"}  # By Pillow's numbers, which processors use.
+
 
 def load_transformers(folder: Path, model: Model) -> LoadedModel:
     torch = require("torch", "transformers")
@@ -52,6 +54,7 @@ def load_transformers(folder: Path, model: Model) -> LoadedModel:
         "transformers",
         classes=names if has_real_names else None,
         processor=process if processor else None,
+        interpolation=_FILTERS.get(getattr(processor, "resample", 2), "antialias"),
         processor_name=type(processor).__name__,
         processor_settings=json.loads(processor.to_json_string()) if _is_built_in(processor) else {},
         is_self_contained=_is_built_in(network) and (processor is None or _is_built_in(processor)),

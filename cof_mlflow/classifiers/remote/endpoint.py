@@ -12,6 +12,7 @@ import pandas as pd
 import requests
 from mlflow.models import Model
 from requests.adapters import HTTPAdapter, Retry
+from urllib3.exceptions import ReadTimeoutError
 
 from cof_mlflow._util.errors import BatchTooLarge, CofError, describe
 from cof_mlflow._util.log import logger
@@ -22,6 +23,7 @@ from cof_mlflow.classifiers.loaded_model import LoadedModel
 TOKEN_VARIABLE, TIMEOUT_VARIABLE = "COF_ENDPOINT_TOKEN", "COF_ENDPOINT_TIMEOUT"
 _CONNECT_SECONDS, _ANSWER_SECONDS, _MAX_WAIT_SECONDS = 10, 120, 60
 _RETRIES, _BACKOFF_SECONDS, _BUSY = 5, 0.5, (429, 502, 503, 504)
+_GATEWAY_TIMEOUT = 504
 
 
 def load_endpoint(url: str, folder: Path | None) -> LoadedModel:
@@ -30,6 +32,8 @@ def load_endpoint(url: str, folder: Path | None) -> LoadedModel:
     loaded = wrap_predict(_Endpoint(url).predict, model)
     forms = tuple(form for form in loaded.input_forms if form != "path")  # The server cannot read our files.
     layout = "nchw" if model.flavors.keys() & {"pytorch", "onnx"} else loaded.layout
+    if model.flavors.keys() & {"keras", "tensorflow"}:
+        loaded = replace(loaded, interpolation="bilinear")
     return replace(loaded, input_forms=forms, layout=layout, place=redact_uri(url))
 
 
@@ -46,6 +50,17 @@ class _AnnouncedRetry(Retry):
         super().sleep(response)
 
 
+class _RetryUnlessSlow(_AnnouncedRetry):
+    """A server that is too slow for a batch goes on working on it, so sending it again only adds to its load."""
+
+    RETRY_AFTER_STATUS_CODES = frozenset(_BUSY) - {_GATEWAY_TIMEOUT}
+
+    def increment(self, *arguments: Any, error: Exception | None = None, **options: Any) -> Any:
+        if isinstance(error, ReadTimeoutError):
+            raise error
+        return super().increment(*arguments, error=error, **options)  # type: ignore[misc]
+
+
 class _Endpoint:
     def __init__(self, url: str) -> None:
         parts = urlsplit(url)
@@ -57,20 +72,26 @@ class _Endpoint:
         self._session.headers["Content-Type"] = "application/json"
         if token := os.environ.get(TOKEN_VARIABLE, "").strip():
             self._session.headers["Authorization"] = f"Bearer {token}"
-        retry = _AnnouncedRetry(
+        self._session.mount(f"{parts.scheme}://", adapter := HTTPAdapter())
+        self._adapter = adapter
+
+    def predict(self, batch: Any) -> Any:
+        retry = _RetryUnlessSlow if len(batch) > 1 else _AnnouncedRetry
+        self._adapter.max_retries = retry(
             _RETRIES,
             backoff_factor=_BACKOFF_SECONDS,
-            status_forcelist=_BUSY,
+            status_forcelist=retry.RETRY_AFTER_STATUS_CODES,
             allowed_methods=None,
             raise_on_status=False,
         )
-        self._session.mount(f"{parts.scheme}://", HTTPAdapter(max_retries=retry))
-
-    def predict(self, batch: Any) -> Any:
         try:
             response = self._session.post(
                 self._url, _payload(batch), timeout=(_CONNECT_SECONDS, self._seconds), allow_redirects=False
             )
+        except requests.ReadTimeout:
+            raise BatchTooLarge(
+                f"The endpoint {self._name} took over {self._seconds:g} s for {len(batch)} pictures."
+            ) from None
         except requests.RequestException as error:
             raise CofError(
                 f"The endpoint {self._name} gave no answer in {1 + _RETRIES} tries ({describe(error, 200)}). Check "
@@ -87,6 +108,8 @@ class _Endpoint:
         answered = f"The endpoint {self._name} answered {status} {response.reason}"
         if status == 413:
             raise BatchTooLarge(f"{answered} to a batch of {pictures}. Give a smaller --size, or raise its limit.")
+        if status == _GATEWAY_TIMEOUT and pictures > 1:
+            raise BatchTooLarge(f"{answered} to a batch of {pictures}.")
         if status in (401, 403):
             raise CofError(f"{answered}. Put a token that it accepts in {TOKEN_VARIABLE}.")
         if status in _BUSY:

@@ -1,5 +1,6 @@
 """The pretrained vision transformer whose patch features concepts are learned from."""
 
+import inspect
 import json
 from functools import cached_property
 from pathlib import Path
@@ -21,6 +22,7 @@ Features: TypeAlias = NDArray[np.float16]  # (2, patches, channels): from a midd
 SIDE = 224
 MIDDLE, LAST = 0, 1
 _MIDDLE_DEPTH = 0.75  # Later blocks describe the scene more, and a small mark less.
+_MOST_OTHER_TOKENS = 16  # A class token and registers.
 _ALTERNATIVES = (
     "Give a vision transformer such as DINOv2, by its name or its folder: --segmenter discover:NAME_OR_FOLDER. "
     "Or test cues that you name, with `cof explain`."
@@ -51,14 +53,29 @@ class Backbone:
 
     @cached_property
     def _network(self) -> tuple[Any, Any]:
-        return load_pretrained(self._checkpoint, "AutoModel", unused="pooler.")
+        """The network as a function of a batch, and its processor."""
+        model, processor = load_pretrained(self._checkpoint, "AutoModel", unused="pooler.")
+        torch, takes = require("torch", "transformers"), inspect.signature(model.forward).parameters
+        options = {"interpolate_pos_encoding": True} if "interpolate_pos_encoding" in takes else {}
+        if hasattr(
+            model.config, "mask_ratio"
+        ):  # A masked autoencoder drops most patches, and sorts them by this noise.
+            model.config.mask_ratio, options["noise"] = 0.0, torch.arange(self._patches, device=model.device)[None]
+
+        def run(pixels: Any) -> Any:
+            return model(pixels.to(model.device), output_hidden_states=True, **options)
+
+        return run, processor
 
     def _compute(self, picture: RGBImage) -> Features:
         """One picture at a time, so that no batch changes the rounding."""
         torch, (model, processor) = require("torch", "transformers"), self._network
         pixels = (picture / np.float32(255) - np.float32(processor.image_mean)) / np.float32(processor.image_std)
         with torch.inference_mode():
-            output = model(torch.from_numpy(pixels).permute(2, 0, 1)[None].to(model.device), output_hidden_states=True)
+            with self._checkpoint.loading():
+                output = model(torch.from_numpy(pixels).permute(2, 0, 1)[None])
+                if not 0 <= (tokens := output.last_hidden_state.shape[1]) - self._patches <= _MOST_OTHER_TOKENS:
+                    raise ValueError(f"it gives {tokens} tokens for {self._patches} patches")
             middle = output.hidden_states[round(_MIDDLE_DEPTH * (len(output.hidden_states) - 1))]
             # The patches come after the class token and any registers.
             tokens = torch.cat([middle, output.last_hidden_state])[:, -self._patches :]
