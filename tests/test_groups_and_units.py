@@ -121,10 +121,10 @@ def test_a_unit_counts_once_and_never_serves_itself():
 
 def test_a_repair_refuses_a_held_out_patient():
     listed = open_dataset(
-        manifest(scenes([0, 1] * 3), patient=[1, 2, "3", "3.0", 4, 5]), columns=Columns(unit="patient")
+        manifest(scenes([0, 1] * 3), patient=["p1", "n/a", "3", "3.0", "P1", "n/a"]), columns=Columns(unit="patient")
     )
     held_out, training = (type(listed).of(part, name="", location="") for part in (listed.items[:3], listed.items[3:]))
-    with pytest.raises(CofError, match=r"1 training images share a unit .* images/003.png"):
+    with pytest.raises(CofError, match=r"2 training images share a unit .* images/003.png"):
         training_sample(training, held_out, 0)
 
 

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import tempfile
+import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
 from pathlib import Path
@@ -113,7 +114,7 @@ def list_table(table: Table, named: Columns, scratch: Scratch, *, allow_same_nam
         if allow_same_names and row.file and image_id in items:
             image_id = f"{number:06}/{image_id}"
         item = image_with_classes(image_id, true_classes, file)
-        item.group, item.unit = groups[number], units[number] and digest(units[number])
+        item.group, item.unit = groups[number], _unit_digest(units[number])
         earlier = items.setdefault(item.image_id, item)
         if (earlier.group, earlier.unit) != (item.group, item.unit):
             raise CofError(f"{table.name}, {row.place}, lists {item.image_id} again, with another group or unit.")
@@ -124,6 +125,12 @@ def list_table(table: Table, named: Columns, scratch: Scratch, *, allow_same_nam
     if not items:
         raise CofError(f"{table.name} lists no images.")
     return list(items.values())
+
+
+def _unit_digest(text: str | None) -> str | None:
+    """One patient may be typed as `p01` and as `P01`. Taking two units for one only widens the intervals."""
+    key = unicodedata.normalize("NFKC", text or "").casefold()
+    return None if key in ("", "nan", "n/a", "#n/a") else digest(key)
 
 
 def _is_total(source: str, place: str, cells: Sequence[Any]) -> bool:

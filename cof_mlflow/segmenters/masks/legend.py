@@ -110,7 +110,7 @@ def _normalise_code(value: Any) -> str:
     return (
         ",".join(map(str, value))
         if isinstance(value, list)
-        else re.sub(r"(?<=\d)[\s,]+(?=\d)", ",", str(value).strip(" ()[]"))
+        else re.sub(r"(?<=\d)[\s,]+(?=\d)", ",", str(value).strip(" ()[]").removesuffix(".0"))
     )
 
 
