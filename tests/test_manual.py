@@ -5,13 +5,15 @@ import re
 import shlex
 import shutil
 from contextlib import redirect_stdout
+from itertools import pairwise
 from pathlib import Path
 from types import SimpleNamespace
 
 import mlflow
 import pytest
+import yaml
 
-from cof_mlflow import ShortcutTest, cof_table
+from cof_mlflow import CofError, ShortcutTest, cof_table
 from cof_mlflow.cli import main
 from cof_mlflow.cli.parser import parse
 
@@ -76,9 +78,16 @@ def test_its_commands_and_programs_run(demo, tmp_path, cof):
 
 
 def test_commands_for_the_readers_own_data_have_valid_flags():
+    """`parse` raises for a flag or a value that the command does not take."""
+    with pytest.raises(CofError, match="--datum"):
+        parse(["scan", "--datum", "photos"])
+    entries = yaml.safe_load((ROOT / "MLproject").read_text())["entry_points"]
+    parsed = {parse(words[1:]).command for words in commands("bash") if words[0] == "cof"}
+    assert parsed >= {"scan", "review", "repair", "gate", "explain", "compare"}
     for words in commands("bash"):
-        if words[0] == "cof":
-            assert parse(words[1:]).command == words[1]
+        if words[:2] == ["mlflow", "run"]:
+            parameters = entries[words[words.index("-e") + 1] if "-e" in words else "main"]["parameters"]
+            assert {after.partition("=")[0] for flag, after in pairwise(words) if flag == "-P"} <= parameters.keys()
         if words[0] == "python":
             assert (ROOT / words[1]).is_file()
 

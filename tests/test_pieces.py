@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 from rule_models import has_mark, scenes, segmenter, species_of
 
-from cof_mlflow import ShortcutTest, cof_table, explain, gate
+from cof_mlflow import ShortcutTest, cof_table, compare, explain, gate
 from cof_mlflow.analysis import run_tables
 
 SPECIES = np.arange(60) % 3
@@ -56,7 +56,9 @@ def test_a_run_in_pieces_equals_the_whole_and_never_reads_all_its_rows(monkeypat
         options = {"by": ["true_class", "position"], "only": "misclassified"}
         limits = {"no_shortcuts": True, "max": {"mark": 0.1}}
         table, reasons = cof_table(pieced, **options), gate(pieced, **limits).checks
+        compared, against = compare(pieced, pieced), gate(pieced, baseline=pieced).checks
 
+    assert (compared.table["change"] == 0).all() and against == gate(whole, baseline=whole).checks
     assert "mark" in whole.findings["label"].tolist() and len(whole.warnings) >= 3
     pd.testing.assert_frame_equal(pieced.results, whole.results)
     pd.testing.assert_frame_equal(table, cof_table(whole, **options))

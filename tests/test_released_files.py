@@ -7,6 +7,7 @@ from types import SimpleNamespace
 
 import mlflow
 import pandas as pd
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from scenes import log_sklearn, write_scenes
@@ -72,7 +73,8 @@ def test_a_versions_run_gives_its_stored_rows_and_its_table(key, released):
     run = load_run(getattr(released, key).uri)
     for table in ("results", "images", "segments"):
         stored = pq.read_table(RELEASED / key / f"{table}.parquet")
-        assert getattr(run, table)[stored.column_names].shape == stored.shape
+        opened = pa.Table.from_pandas(getattr(run, table)[stored.column_names], stored.schema, preserve_index=False)
+        assert opened.to_pylist() == stored.to_pylist() != []
     expected = pd.read_csv(RELEASED / key / "table.csv")
     pd.testing.assert_frame_equal(cof_table(run)[expected.columns], expected, check_dtype=False)
 

@@ -3,11 +3,13 @@
 import getpass
 import json
 import shlex
+import shutil
 from pathlib import Path
 from types import SimpleNamespace
 
 import mlflow
 import numpy as np
+import pandas as pd
 import pytest
 import yaml
 from PIL import Image, ImageDraw
@@ -335,3 +337,16 @@ def test_another_backbone_gives_its_patches_in_place_or_is_refused(kind, tmp_pat
     else:
         before, after = (Backbone(tmp_path, None).features(image)[1] for image in (plain, marked))
         assert before.shape == (196, 24) and np.abs(after - before).sum(1).argmax() == 14 + 2
+
+
+@pytest.mark.skipif(shutil.which("java") is None, reason="Spark needs Java")
+def test_a_scan_on_spark_gives_the_rows_of_a_local_one(name, test, monkeypatch):
+    pytest.importorskip("pyspark")
+    monkeypatch.setenv("SPARK_LOCAL_IP", "127.0.0.1")
+    model, photos, training = register(name, 1), write_photos("photos", 30, 0), write_photos("train", 30, 10, seed=1)
+    options = {"test": test.model_copy(update={"control_calls": 300}), "train": training, "no_samples": True}
+    local, shared = (scan(model, photos, spark=spark, **options) for spark in (None, "local[1]"))
+    pd.testing.assert_frame_equal(local.results, shared.results)
+    assert {"probe", "transplant"} <= set(local.results["role"]) and local.results["donor_id"].str.contains(
+        "train:"
+    ).any()

@@ -257,3 +257,15 @@ def test_a_large_recipient_is_shrunk_only_if_the_model_sees_no_difference(recipe
     large = MaskedImage(photo, {})
     recipient, _ = small_recipient(large, large.shrunk(32), ImageVariants(photo, "a", batcher), batcher)
     assert len(recipient.image) == (1200 if "crop" in recipe else 640)
+
+
+def test_a_picture_that_is_made_twice_is_sent_once():
+    sent = []
+    loaded = LoadedModel(
+        lambda batch: sent.append(len(batch)) or batch[:, 0, 0, 0] // 128, "function", input_forms=("pictures",)
+    )
+    image = np.zeros((8, 8, 3), np.uint8)
+    variants = ImageVariants(image, "", Batcher(Classifier(loaded, ClassifierSettings(), [image], [])))
+    sent.clear()
+    answers = [variants.submit(Patch(np.s_[:2, :2], np.full((2, 2, 3), value, np.uint8))) for value in (200, 0, 200)]
+    assert [one.result().class_id for one in (*answers, variants.original)] == [1, 0, 1, 0] and sent == [2]

@@ -5,13 +5,10 @@ The device is not part of a test, because it never changes which method is used.
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from ctypes.util import find_library
-from pathlib import Path
 from typing import Any
 
 from cof_mlflow._util.errors import CofError
@@ -52,13 +49,6 @@ def torch_device(torch: Any) -> str:
     if wanted_device() == "mps" and torch.backends.mps.is_available():
         return "mps"
     return device_among(torch.cuda.device_count() if torch.cuda.is_available() else 0, "torch")
-
-
-def is_surely_cpu() -> bool:
-    """Whether torch would choose the CPU, told without loading it: by the drivers of NVIDIA's and AMD's GPUs."""
-    if not wanted_device().startswith("auto"):
-        return wanted_device() == "cpu"
-    return not (Path("/dev/kfd").exists() or find_library("nvcuda" if os.name == "nt" else "cuda"))
 
 
 def is_out_of_memory(error: BaseException) -> bool:

@@ -22,8 +22,8 @@ _OLDEST_TORCH = "2.9"  # The first whose ONNX exporter is built on torch.export 
 
 def convert_module(
     module: Any, example: NDArray[Any], identity: object, name: str, *, free_axis: int | None = None
-) -> tuple[str, bytes]:
-    """The key in the cache, and the ONNX graph. Raises `CofError` with the reason if the module does not convert.
+) -> bytes:
+    """The ONNX graph. Raises `CofError` with the reason if the module does not convert.
 
     Args:
         module: A torch module of one tensor.
@@ -38,14 +38,10 @@ def convert_module(
     key = digest(identity, example.shape, example.dtype.name, version("torch"), version("onnxscript"))
     if failure := read_entry("engines", f"{key} failed"):
         raise CofError(failure.decode())
-    if not (graph := cached_graph(key)):
+    if not (graph := read_entry("engines", key)):
         logger.info(f"Converting {name} for ONNX Runtime. The result is kept for later runs.")
         graph = _convert(module, example, free_axis, key)
-    return key, graph
-
-
-def cached_graph(key: str) -> bytes | None:
-    return read_entry("engines", key)
+    return graph
 
 
 def open_session(graph: bytes, threads: int = 1) -> Any:

@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cof_mlflow.analysis.run_tables import RunTables
+from cof_mlflow.analysis.metrics import without_expected_crossings
+from cof_mlflow.analysis.run_tables import Piece, RunTables
 from cof_mlflow.analysis.selection import counted_edits, explained_images, unit_sizes
 from cof_mlflow.analysis.statistics import change_interval, holm, sign_test
+from cof_mlflow.config.shortcut_test import Expect
 from cof_mlflow.verdicts.rule import ALPHA
 from cof_mlflow.verdicts.verdict import CONCERNS, FINDINGS, Verdict
 
@@ -26,12 +28,16 @@ class Judgement(StrEnum):
     UNCLEAR = "no clear change"
 
 
-def paired_flips(baseline: RunTables, candidate: RunTables) -> pd.DataFrame:
+def paired_flips(baseline: RunTables, candidate: RunTables, expect: Expect | None = None) -> pd.DataFrame:
     """For each label and image that both runs edited: whether any edit flipped the `baseline` and the `candidate`."""
-    sides = []
-    for name, run in (("baseline", baseline), ("candidate", candidate)):
-        rows = counted_edits(run.results)
-        sides.append(rows[rows["made"]].groupby(["label", "image_id"])["flip"].any().rename(name))
+
+    def flips_of(piece: Piece) -> pd.DataFrame:
+        rows = counted_edits(without_expected_crossings(piece.results, expect) if expect else piece.results)
+        return rows[rows["made"]].groupby(["label", "image_id"])[["flip"]].any()
+
+    sides = [
+        run.gather(flips_of)["flip"].rename(name) for name, run in (("baseline", baseline), ("candidate", candidate))
+    ]
     return pd.concat(sides, axis=1, join="inner").reset_index().pipe(with_units, baseline, candidate)
 
 

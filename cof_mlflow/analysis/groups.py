@@ -131,4 +131,6 @@ def most_harmed(run: RunTables, verdicts: Verdicts, label: str, class_name: str)
         return None
     # By the interval's lower end, so that one error in a group of two does not lead.
     group = counts.index[ratio_interval(counts["sum"], counts["size"])[0].argmax()]
-    return Harm(group, *counts.loc[group], float(misled[rows["group"] != group].mean()))
+    return Harm(
+        group, counts.loc[group, "sum"], counts.loc[group, "size"], float(misled[rows["group"] != group].mean())
+    )

@@ -159,7 +159,7 @@ def _compare_pair(base: StoredRun, run: StoredRun) -> tuple[pd.DataFrame, pd.Dat
         )
     table = changes(pairs).rename(columns={"fell": "fixed", "rose": "broken"})
     for side, side_run in (("baseline", base), ("candidate", run)):
-        table[f"{side}_verdict"] = table["label"].map(cue_verdicts(side_run.results, side_run.verdicts))
+        table[f"{side}_verdict"] = table["label"].map(cue_verdicts(table, side_run.verdicts))
     answers = paired_answers(base.tables, run.tables)
     if len(answers) < (scored := max(side.images["correct"].count() for side in (base, run))):
         logger.warning(f"Accuracy is compared on {len(answers)} of {scored} images. Check both models' class names.")
@@ -206,7 +206,7 @@ def _changed_images(pairs: pd.DataFrame, base: StoredRun, run: StoredRun, names:
 
 def _compared_run(run: StoredRun) -> ComparedRun:
     thumbnails = None if run.summary.private else read_table(run.file(THUMBNAILS_FILE))
-    return ComparedRun(run.model_title, run.run_id, web_address(run.page + REPORT), run.results, thumbnails)
+    return ComparedRun(run.model_title, run.run_id, web_address(run.page + REPORT), run.tables, thumbnails)
 
 
 def _change_metrics(rows: pd.DataFrame) -> dict[str, float]:

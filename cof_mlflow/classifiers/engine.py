@@ -2,7 +2,6 @@
 
 import os
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from typing import Any
 
 import joblib
@@ -15,24 +14,15 @@ ENGINES = ("auto", "onnx", "original")
 MIN_WEIGHTS, MIN_IMAGES = 1_000_000, 20  # Below these, converting does not pay off.
 
 
-@dataclass(frozen=True)
-class Conversion:
-    """A converted model in the cache, and what comparing it with its original showed."""
-
-    graph_key: str
-    picture_shape: tuple[int, ...]  # The only shape of a prepared picture that it takes.
-    trial_scores: list[list[float]]  # The original's raw scores for the trial images.
-
-
 class OnnxEngine:
     """A converted model, run with one thread for each part of a batch.
 
     That is as fast as letting the cores share a whole batch, and no core waits for another.
     """
 
-    def __init__(self, graph: bytes, conversion: Conversion) -> None:
-        """Raises `CofError` if ONNX Runtime cannot load the graph."""
-        self.conversion, self.threads = conversion, _thread_count()
+    def __init__(self, graph: bytes, picture_shape: tuple[int, ...]) -> None:
+        """The graph takes only pictures of this shape. Raises `CofError` if ONNX Runtime cannot load it."""
+        self.picture_shape, self.threads = picture_shape, _thread_count()
         self._session = open_session(graph)
         self._input = self._session.get_inputs()[0]
         self._pool = ThreadPoolExecutor(self.threads)

@@ -29,7 +29,6 @@ class LoadedModel:
     processor_name: str = ""
     processor_settings: dict[str, Any] = field(default_factory=dict)
     processor_copy: Any = None  # A `ProcessorCopy`, if one gives exactly what the processor gives.
-    is_self_contained: bool = False  # Whether its files and its framework's version alone decide its answers.
     outputs: Literal["logits", "probabilities", "labels"] | None = None  # Set if the framework determines it.
     # The inputs that it may take, likeliest first, among `tensor`, `pictures`, `path`, `bytes` and `base64`.
     input_forms: tuple[str, ...] = ("tensor",)

@@ -1,7 +1,6 @@
 """Describes a run's model in plain values, so that the driver and each Spark worker load it in the same way."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -9,9 +8,8 @@ from typing import Any
 import yaml
 from pydantic import ValidationError
 
-from cof_mlflow._util.devices import is_surely_cpu, using_device, wanted_device
+from cof_mlflow._util.devices import using_device, wanted_device
 from cof_mlflow._util.errors import CofError, format_names
-from cof_mlflow._util.hashing import array_digest
 from cof_mlflow._util.log import logger
 from cof_mlflow._util.settings import validation_error
 from cof_mlflow._util.versions import unmet_requirements
@@ -23,7 +21,6 @@ from cof_mlflow.classifiers.processor_copy import copy_processor
 from cof_mlflow.classifiers.remote.endpoint import load_endpoint
 from cof_mlflow.classifiers.remote.environment import load_in_environment
 from cof_mlflow.classifiers.settings import ClassifierSettings
-from cof_mlflow.classifiers.stand_in import recall, remember
 from cof_mlflow.datasets.dataset import DatasetImage
 
 MODEL_ENVIRONMENTS = ("local", "uv", "virtualenv", "conda")
@@ -47,14 +44,6 @@ class ClassifierSpec:
     def load(self) -> Classifier:
         settings = self.settings.over(self._logged_settings())
         examples = [item.load() for item in self.examples]
-        # A copy can be right on one kind of picture and wrong on another, so new data is tried on the original again.
-        identity = self.digest, settings.model_dump(), self.engine, list(map(array_digest, examples))
-        may_convert = self.engine == "onnx" or (self.engine == "auto" and self.images >= MIN_IMAGES)
-        is_here = isinstance(self.model, Path) and self.endpoint is None and self.environment == "local"
-        with suppress(CofError):  # Whatever is wrong with the copy, the original will tell.
-            if may_convert and is_here and is_surely_cpu() and (stand_in := recall(identity, self._load_model)):
-                return Classifier(stand_in[0], settings, examples, self.data_classes, self.batch_size, stand_in[1])
-
         loaded = self._load_model()
         loaded = replace(loaded, processor_copy=copy_processor(loaded))
         try:
@@ -65,9 +54,11 @@ class ClassifierSpec:
             logger.warning(f"Trying the CPU, because on {loaded.device}: {error}")
             with using_device("cpu"):
                 return self.load()
-        if may_convert and (self.engine == "onnx" or _is_worth_converting(loaded)):
+        if self.engine == "onnx" or (
+            self.engine == "auto" and self.images >= MIN_IMAGES and _is_worth_converting(loaded)
+        ):
             try:
-                remember(identity, loaded, classifier.convert(self.digest))
+                classifier.convert(self.digest)
             except CofError as error:
                 logger.info(f"The model runs as it is, without the faster ONNX Runtime: {error}.")
         return classifier

@@ -193,10 +193,10 @@ def demo(out: TextIO) -> None:
     # Under `mlflow run` the caller chose the store. Its run stays as the launch record: the demo logs several.
     if os.environ.pop(PROJECT_RUN_VARIABLE, None) is None:
         use_local_store()
-    biased, repaired, changes = run_demo()
+    biased, repaired, comparison, changes = run_demo()
     _print_explanation(out, biased)
     print(f"cof repair {biased.model_uri} --data TRAINING_IMAGES", changes, sep="\n", end="\n\n", file=out)
-    _print_comparison(out, api.compare(biased, repaired))
+    _print_comparison(out, comparison)
     for explanation in (biased, repaired):
         print(f"cof gate {explanation.model_uri} --no-shortcuts", file=out)
         gate(out, candidate=explanation, no_shortcuts=True)

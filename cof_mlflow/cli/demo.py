@@ -16,6 +16,7 @@ from sklearn.neural_network import MLPClassifier
 
 from cof_mlflow._util.log import logger
 from cof_mlflow.api.attach import attach
+from cof_mlflow.api.compare import Comparison, compare
 from cof_mlflow.api.explain import explain
 from cof_mlflow.api.explanation import Explanation
 from cof_mlflow.api.repair import repair
@@ -27,7 +28,7 @@ _OPTIMISER = "sklearn.neural_network._stochastic_optimizers.AdamOptimizer"
 _COLOURS = np.array([colorsys.hsv_to_rgb(index / 10, 1, 1) for index in range(10)]) * 255
 
 
-def run_demo() -> tuple[Explanation, Explanation, str]:
+def run_demo() -> tuple[Explanation, Explanation, Comparison, str]:
     """The runs of the biased version and of its repair, and what that changed. An earlier demo's versions are kept."""
     digits = load_digits()
     train, held_out, train_classes, held_out_classes = train_test_split(
@@ -52,10 +53,10 @@ def run_demo() -> tuple[Explanation, Explanation, str]:
         if version.tags.get("cof_repaired_from") == model.rpartition("/")[2]:
             uri = f"models:/{_MODEL}/{version.version}"
             again = explain(uri, folder, test=test, experiment=_EXPERIMENT, copy_metrics=True)
-            return biased, again, f"An earlier demo has registered the repair as {uri}."
+            return biased, again, compare(biased, again), f"An earlier demo has registered the repair as {uri}."
     repaired = repair(biased, train, true_classes=train_classes)
     attach(repaired.explanation, copy_metrics=True)
-    return biased, repaired.explanation, repaired.summary
+    return biased, repaired.explanation, repaired.comparison, repaired.summary
 
 
 def use_local_store() -> None:

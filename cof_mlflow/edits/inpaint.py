@@ -9,9 +9,10 @@ import numpy as np
 from pydantic import Field
 
 from cof_mlflow._util.errors import EditError
+from cof_mlflow._util.hashing import rng_for
 from cof_mlflow.core.segment import Context, Edit, Segment
 from cof_mlflow.edits import EDITS, EditKind
-from cof_mlflow.imaging.region import RGBImage
+from cof_mlflow.imaging.region import Mask, RGBImage
 
 # A larger hole is inpainted on a smaller copy. The method takes microseconds per pixel and fills a large hole with
 # smooth colour, so the copy loses nothing.
@@ -42,3 +43,11 @@ class Inpaint(EditKind):
             return cv2.resize(cv2.inpaint(around, hole, self.radius, cv2.INPAINT_NS), (width, height))
 
         return edit
+
+
+def painted_over(image: RGBImage, mask: Mask) -> RGBImage:
+    """The image with the mask inpainted. One that is all mask stays as it is."""
+    if mask.all():
+        return image
+    painted = Inpaint(name="inpaint").build()(image, Segment("hole", mask), context=Context("", rng_for()))
+    return np.where(mask[..., None], painted, image)

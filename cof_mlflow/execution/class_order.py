@@ -73,7 +73,8 @@ def _confusion(
 def _better_places(counts: NDArray[np.int64]) -> dict[int, int]:
     """The classes that clearly belong elsewhere, each with its place. A cycle of them moves as one."""
     own, best = linear_sum_assignment(counts + np.eye(len(counts)) / 2, maximize=True)
-    cycles, moves = connected_components(coo_array((np.ones(len(own)), (own, best))), directed=False)[1], {}
+    cycles = connected_components(coo_array((np.ones(len(own)), (own, best))), directed=False)[1]
+    moves: dict[int, int] = {}
     for members in (own[cycles == cycle] for cycle in set(cycles[own != best])):
         gained, lost, sizes = counts[members, best[members]], counts[members, members], counts[members].sum(axis=1)
         # A model that gives one class to all images gains on one class only, and loses on another.

@@ -88,7 +88,7 @@ def compute_results(
         seconds=work.seconds,
         out_of_budget=work.out_of_budget,
         notes=notes,
-        training_location=dataset.training and dataset.training.location,
+        training_location=dataset.training.location if dataset.training else None,
     )
 
 

@@ -31,7 +31,7 @@ def estimate(first: Shard, dataset: Dataset, explainer: Explainer) -> str:
             len(first.results) * scale + looks * images, 2 * trials_to_clear(explainer.test.tolerance) * labels
         )
         controls = min(budget, labels * classes * min(_USUAL_CALLS_PER_CLASS, 3 * images))
-    whole = sum(first.seconds.values()) - first.seconds.get("ties", 0)  # The first tie may load the original, once.
+    whole = sum(first.seconds.values())
     seconds = whole * (scale - 1) + controls * (whole - first.seconds.get("segment", 0)) / calls
     extra = f" and {controls:,.0f} for the controls" if controls else ""
     return f"About {calls * scale:,.0f} model calls{extra}; roughly {duration(seconds)} to go."

@@ -88,14 +88,14 @@ class Explainer:
             if prediction.classes is not None:
                 row |= self._multilabel_columns(prediction, by_id[str(row["image_id"])])
             results += [result_row(attempt, row, prediction) for attempt in attempts]
-        return Shard.of(results, images, segments, batcher.timer)
+        return Shard.of(results, images, segments, batcher)
 
     def control(
         self, jobs: Sequence[Job], explained: Mapping[str, ExplainedImage], advance: Callable[[], object]
     ) -> Shard:
         with closing(Batcher(self.classifier)) as batcher:
             rows = run_jobs(jobs, explained, self.pipeline.editor, batcher, self.test, advance)
-        return Shard.of(rows, [], [], batcher.timer)
+        return Shard.of(rows, [], [], batcher)
 
     def _search_sets(
         self, variants: ImageVariants, found: list[NumberedSegment], singles: list[EditAttempt]

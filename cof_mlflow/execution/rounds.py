@@ -27,11 +27,11 @@ _JOBS_PER_SHARD = 256
 
 
 def run_control_rounds(
-    explainer: Explainer, dataset: Dataset, folder: Path, saved: SavedWork, workers: Workers
+    explainer: Explainer, dataset: Dataset, folder: Path, saved: SavedWork, workers: Workers, edit_calls: int
 ) -> tuple[list[Shard], bool]:
     """Returns the controls, and whether their budget ran out.
 
-    `folder` has the three tables so far, and gets the questions and their trials.
+    `folder` has the three tables so far, and gets the questions and their trials. `edit_calls` were made for those.
     """
     if not (test := explainer.test).controls:
         _write_trials(folder, pd.DataFrame(), pd.DataFrame())
@@ -65,9 +65,8 @@ def run_control_rounds(
     run_rounds()
     ran_out = planner.ran_out
     if test.probes:
-        # An edit that the model cannot see costs no call, so the rows are counted a tenth short.
-        rows = schema.count_rows(folder / "results.parquet") + sum(len(shard.results) for shard in shards)
-        budget = probe_budget(test, len(edits.images) + int(0.9 * rows), planner.budget - planner.spent)
+        calls = edit_calls + sum(shard.calls for shard in shards)
+        budget = probe_budget(test, calls, planner.budget - planner.spent)
         screening = ProbeScreening(facts, test, explainer.classifier, budget)
         make(jobs := list(screening.jobs()), "Probes")
         planner.begin_probes(screening.cues(answers), budget - len(jobs))

@@ -5,7 +5,8 @@ import numpy as np
 
 from cof_mlflow._util.errors import CofError
 from cof_mlflow._util.hashing import rng_for
-from cof_mlflow.classifiers.classifier import Classifier, predictions_differ
+from cof_mlflow.classifiers.classifier import Classifier
+from cof_mlflow.classifiers.trial import predictions_differ
 from cof_mlflow.core.prediction import Prediction
 from cof_mlflow.datasets.dataset import DatasetImage
 from cof_mlflow.imaging.region import RGBImage

@@ -94,7 +94,7 @@ class SparkWorkers:
                 archive.add(classifier_spec.model, "model")  # Hadoop refuses an entry called `./`.
             context.addArchive(archive.name)
             classifier_spec = replace(classifier_spec, model=Path(f"{self._name}.tar"))
-        job_spec = SparkJobSpec(classifier_spec, explainer.test, explainer.true_ids, explainer.classifier.probe_answers)
+        job_spec = SparkJobSpec(classifier_spec, explainer.test, explainer.true_ids, explainer.classifier.trial_answers)
         try:
             self._job_spec = context.broadcast(require("pyspark.cloudpickle", "spark").dumps(job_spec))
         except Exception as error:

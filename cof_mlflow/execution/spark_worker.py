@@ -10,8 +10,8 @@ from typing import Any
 
 from cof_mlflow._util.devices import using_device
 from cof_mlflow._util.errors import CofError, describe
-from cof_mlflow.classifiers.classifier import predictions_differ
 from cof_mlflow.classifiers.loading import ClassifierSpec
+from cof_mlflow.classifiers.trial import predictions_differ
 from cof_mlflow.config.shortcut_test import ShortcutTest
 from cof_mlflow.core.prediction import Prediction
 from cof_mlflow.datasets.dataset import DatasetImage, read_hashes
@@ -26,7 +26,7 @@ class SparkJobSpec:
     classifier_spec: ClassifierSpec  # If the model is a path, that is its name among Spark's files.
     test: ShortcutTest
     true_ids: dict[str, int]
-    probe_answers: list[Prediction]  # The driver's predictions on the probe images, which a worker must reproduce.
+    trial_answers: list[Prediction]  # The driver's predictions on the probe images, which a worker must reproduce.
 
 
 _loaded: dict[tuple[str, str], Explainer] = {}  # What this process has loaded, by its job and its device.
@@ -80,7 +80,7 @@ def _load(job_spec: SparkJobSpec) -> Explainer:
         )
     _check_same_files(classifier_spec.examples)
     classifier = classifier_spec.load()
-    if predictions_differ(classifier.probe_answers, job_spec.probe_answers):
+    if predictions_differ(classifier.trial_answers, job_spec.trial_answers):
         raise CofError("The model gives other answers than on the driver. Give both the same libraries and code.")
     return Explainer(job_spec.test, classifier, build_pipeline(job_spec.test), job_spec.true_ids)
 

@@ -6,10 +6,9 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from cof_mlflow._util.hashing import rng_for
 from cof_mlflow.config.shortcut_test import ShortcutTest, cue_kinds, expected_labels
-from cof_mlflow.core.segment import SMALL_KINDS, Context, Segment
-from cof_mlflow.edits.inpaint import Inpaint
+from cof_mlflow.core.segment import SMALL_KINDS
+from cof_mlflow.edits.inpaint import painted_over
 from cof_mlflow.experiments.pasting import MaskedImage
 from cof_mlflow.imaging.region import RGBImage
 from cof_mlflow.looks import LOOKS
@@ -28,11 +27,7 @@ class Neutraliser:
         small = marks.intersection(masked.labels) - expected_labels(test.expect)
         own, candidates = (_widened_union(masked, labels) for labels in (present, [*present, *small]))
         pieces = cv2.connectedComponents(candidates)[1]
-        mask = np.isin(pieces, np.unique(pieces[own > 0]))
-        if mask.all():
-            return masked
-        painted = Inpaint(name="inpaint").build()(masked.image, Segment("marks", mask), context=Context("", rng_for()))
-        return masked.with_image(np.where(mask[..., None], painted, masked.image))
+        return masked.with_image(painted_over(masked.image, np.isin(pieces, np.unique(pieces[own > 0]))))
 
     def with_median_looks(self, image: RGBImage) -> RGBImage:
         for label, value in zip(self.labels, self.values, strict=True):

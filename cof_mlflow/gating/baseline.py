@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from cof_mlflow.analysis.comparison import paired_answers, paired_flips
-from cof_mlflow.analysis.metrics import unexpected, without_expected_crossings
+from cof_mlflow.analysis.metrics import unexpected
 from cof_mlflow.analysis.run_tables import RunTables
 from cof_mlflow.analysis.selection import distinct_images
 from cof_mlflow.analysis.statistics import clustered_error, t_test, worsening_test
@@ -26,8 +26,8 @@ def check_baseline(
 ) -> Iterator[Reason]:
     """`trials` has the two runs' trials, each with its question."""
     distinct = distinct_images(candidate.images)["image_id"]
-    runs = [RunTables(without_expected_crossings(run.results, expect), run.images) for run in (baseline, candidate)]
-    flips, answers = (pairs[pairs["image_id"].isin(distinct)] for pairs in (paired_flips(*runs), paired_answers(*runs)))
+    paired = paired_flips(baseline, candidate, expect), paired_answers(baseline, candidate)
+    flips, answers = (pairs[pairs["image_id"].isin(distinct)] for pairs in paired)
     if (count := flips["unit"].nunique()) < MIN_IMAGES:
         yield Reason(Code.BASELINE_TOO_FEW, images=count, needed=MIN_IMAGES)
         return

@@ -6,9 +6,8 @@ import cv2
 import numpy as np
 from scipy.stats import zscore
 
-from cof_mlflow._util.hashing import rng_for
-from cof_mlflow.core.segment import Context, CueKind, Segment
-from cof_mlflow.edits.inpaint import Inpaint
+from cof_mlflow.core.segment import CueKind
+from cof_mlflow.edits.inpaint import painted_over
 from cof_mlflow.imaging.region import Mask, RGBImage
 from cof_mlflow.naming.siglip import Siglip
 from cof_mlflow.naming.vocabulary import phrases_for_marks_only
@@ -46,11 +45,7 @@ def _with_and_without(example: Example, crop: float) -> tuple[RGBImage, RGBImage
     stats = cv2.connectedComponentsWithStats(mask.view(np.uint8))[2]
     left, top, width, height, _ = stats[1 + stats[1:, cv2.CC_STAT_AREA].argmax()]
     window = _square(top + height / 2, left + width / 2, crop * max(width, height), mask.shape)
-    image, mask = image[window], mask[window]
-    if mask.all():
-        return image, image
-    painted = Inpaint(name="inpaint").build()(image, Segment("mark", mask), context=Context("", rng_for()))
-    return image, np.where(mask[..., None], painted, image)
+    return image[window], painted_over(image[window], mask[window])
 
 
 def _alone(image: RGBImage, mask: Mask) -> RGBImage:

@@ -5,7 +5,6 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
 from cof_mlflow._util.devices import torch_device
 from cof_mlflow._util.disk_cache import read_entry, write_entry
@@ -14,25 +13,25 @@ from cof_mlflow._util.hashing import array_digest, digest
 from cof_mlflow._util.weights import Checkpoint
 from cof_mlflow.imaging.region import RGBImage
 from cof_mlflow.naming.vocabulary import PHRASES_FILE, built_in_phrases
+from cof_mlflow.segmenters.discover.backbone import square
 from cof_mlflow.segmenters.discover.whitening import unit
 from cof_mlflow.segmenters.pretrained import Floats, to_numpy
 
 MODEL = "google/siglip-base-patch16-224"
 # Embedding the built-in phrases takes over a minute, so the package has the result.
 EMBEDDINGS_FILE = PHRASES_FILE.with_suffix(".npz")
-_SIDE, _TOKENS, _TEMPLATE = 224, 64, "a photo with {}."
+_TOKENS, _TEMPLATE = 64, "a photo with {}."
 
 
 class Siglip:
-    """Each half of the model is loaded only when something is not in the cache."""
+    """The model is loaded only when something is not in the cache."""
 
     def __init__(self) -> None:
         self._checkpoint = Checkpoint(MODEL, None, "")
 
     def pictures(self, pictures: Sequence[RGBImage]) -> Floats:
         """A row of unit length for each picture."""
-        squares = (Image.fromarray(one).resize((_SIDE, _SIDE), Image.Resampling.BICUBIC) for one in pictures)
-        return np.stack([self._cached(np.asarray(square)) for square in squares])
+        return np.stack([self._cached(square(picture)) for picture in pictures])
 
     def phrases(self, phrases: Sequence[str]) -> Floats:
         """A row of unit length for each phrase."""

@@ -3,12 +3,12 @@
 import sys
 from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from cof_mlflow._util.hashing import array_digest
 from cof_mlflow._util.progress import StageTimer
 from cof_mlflow.classifiers.classifier import Classifier
 from cof_mlflow.core.prediction import Prediction
@@ -44,20 +44,19 @@ class _Batch(NamedTuple):
 class Batcher:
     """Queues prepared pictures, and classifies them a batch at a time.
 
-    Where the classifier allows it, batches are classified in a thread while later ones are being edited. A converted
-    model's near ties, and pictures of a shape that it does not take, are classified in the caller's thread. That may
-    load the original, which must not happen while a segmenter loads.
+    Where the classifier allows it, batches are classified in a thread while later ones are being edited.
     """
 
     def __init__(self, classifier: Classifier) -> None:
         self.classifier = classifier
-        self.timer = StageTimer()
+        self.timer, self.calls = StageTimer(), 0
         self._waiting, self._waiting_bytes = _Batch([], []), 0
         self._thread = ThreadPoolExecutor(1) if classifier.overlaps else None
         self._queue: deque[tuple[_Batch, Future[list[Prediction]]]] = deque()
         self._queued_bytes = 0
 
     def submit(self, prepared: NDArray[Any]) -> PendingPrediction:
+        self.calls += 1
         self._waiting.pending.append(pending := PendingPrediction(self))
         self._waiting.pictures.append(prepared)
         self._waiting_bytes += prepared.nbytes
@@ -77,9 +76,7 @@ class Batcher:
 
     def _start_batch(self) -> None:
         batch, self._waiting, self._waiting_bytes = self._waiting, _Batch([], []), 0
-        if self._thread is None or self.classifier.needs_original(batch.pictures):
-            while self._queue:  # The classifier takes one batch at a time.
-                self._finish_oldest()
+        if self._thread is None:
             self._answer(batch, self._classify(batch))
             return
         self._queue.append((batch, self._thread.submit(self._classify, batch)))
@@ -94,15 +91,9 @@ class Batcher:
 
     def _classify(self, batch: _Batch) -> list[Prediction]:
         with self.timer("model"):
-            predictions = self.classifier.predict(batch.pictures)
-            if self.classifier.is_converted:
-                return predictions
-            return list(map(self.classifier.settled, predictions, batch.pictures))
+            return self.classifier.predict(batch.pictures)
 
     def _answer(self, batch: _Batch, predictions: list[Prediction]) -> None:
-        if self.classifier.is_converted:
-            with self.timer("ties"):
-                predictions = list(map(self.classifier.settled, predictions, batch.pictures))
         for pending, prediction in zip(batch.pending, predictions, strict=True):
             pending.answer = prediction
 
@@ -115,12 +106,13 @@ class ImageVariants:
         with self.timer("prepare"):
             self._prepare = batcher.classifier.preparer(image)
             self._unedited = self._prepare(None)
+        self._sent: dict[str, PendingPrediction] = {}  # By the digest of the model's input.
         # The longer side of the model's input, in pixels. Without antialiasing, single pixels of any photo reach it.
         self.input_side = sys.maxsize if batcher.classifier.sees_grain else max(self._unedited.shape)
 
-    @cached_property
+    @property
     def original(self) -> PendingPrediction:
-        return self._batcher.submit(self._unedited)
+        return self._send_once(self._unedited)
 
     def looks_like(self, other: "ImageVariants") -> bool:
         """Whether the two unedited images give the model nearly the same input."""
@@ -130,10 +122,13 @@ class ImageVariants:
         return bool(np.abs(these - those).max() <= _ALIKE * np.ptp(those))
 
     def submit(self, patch: Patch) -> PendingPrediction:
-        """Queue the image with this patch applied.
-
-        An edit that the model cannot see, such as one outside its crop, reuses the original's prediction.
-        """
+        """Queue the image with this patch applied."""
         with self.timer("prepare"):
             prepared = self._prepare(patch)
-        return self.original if np.array_equal(prepared, self._unedited) else self._batcher.submit(prepared)
+        return self._send_once(prepared)
+
+    def _send_once(self, prepared: NDArray[Any]) -> PendingPrediction:
+        """Two edits can give the model the same input, as all do that lie outside its crop."""
+        if (key := array_digest(prepared)) not in self._sent:
+            self._sent[key] = self._batcher.submit(prepared)
+        return self._sent[key]

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
+from cof_mlflow.analysis.run_tables import RunTables
 from cof_mlflow.analysis.selection import counted_edits
 from cof_mlflow.report.comparison import by_importance, points
 from cof_mlflow.report.formats import as_records
@@ -13,6 +14,7 @@ from cof_mlflow.report.rendering import render
 from cof_mlflow.report.thumbnails import as_addresses, key_of
 
 _MOST_LABELS, _MOST_GROUPS, _EXAMPLES_PER_GROUP = 200, 8, 4
+_CONSIDERED_PER_GROUP = 100
 _KEYS = ["image_id", "segment", "label", "edit"]
 
 
@@ -20,7 +22,7 @@ class ComparedRun(NamedTuple):
     title: str
     run_id: str
     address: str | None  # Of its report, if the store has a web address.
-    results: pd.DataFrame
+    tables: RunTables
     thumbnails: pd.DataFrame | None  # None for a private run.
 
 
@@ -56,7 +58,10 @@ def _example_groups(
 ) -> Iterator[dict[str, Any]]:
     """Examples of the images that the table counts as having stopped or started to flip. The classes take turns."""
     pictures = {} if private else as_addresses(pd.concat(version.thumbnails for version in versions))
-    made = [counted_edits(version.results).query("made") for version in versions]
+    # The images that have a picture come first, since they make the best examples.
+    images = images.sort_values("image_id", key=lambda ids: ~ids.isin({key[0] for key in pictures}), kind="stable")
+    shown = images.groupby(["candidate_run_id", "label", "outcome"]).head(_CONSIDERED_PER_GROUP)["image_id"]
+    made = [counted_edits(version.tables.piece_with(set(shown)).results).query("made") for version in versions]
     edits = dict(zip((version.run_id for version in versions), made, strict=True))
     by_group = images.groupby(["candidate_run_id", "label", "outcome"])
     wanted = ((row, outcome) for row in table.itertuples() for outcome in ("broken", "fixed") if getattr(row, outcome))

@@ -140,6 +140,6 @@ def with_verdicts(table: pd.DataFrame, verdicts: Verdicts, of_class: str | None 
     return table.assign(verdict=table["verdict"].mask(untested, Verdict.TOO_FEW.value), name=names)
 
 
-def cue_verdicts(results: pd.DataFrame, verdicts: Verdicts) -> pd.Series:
-    """The verdict of every cue in the results, by label."""
-    return with_verdicts(results[["label"]].drop_duplicates(), verdicts).set_index("label")["verdict"]
+def cue_verdicts(rows: pd.DataFrame, verdicts: Verdicts) -> pd.Series:
+    """The verdict of every cue in the rows, by label."""
+    return with_verdicts(rows[["label"]].drop_duplicates(), verdicts).set_index("label")["verdict"]

@@ -72,7 +72,8 @@ def _wrap_model(loaded: Any, model: Model, flavour: str) -> LoadedModel:
 
 
 def _wrap_keras_model(network: Any, model: Model, flavour: str) -> LoadedModel:
-    input_spec = tensor_input(model) | {"interpolation": "bilinear"}  # As `image_dataset_from_directory` resizes.
+    input_spec = tensor_input(model)
+    input_spec["interpolation"] = "bilinear"  # As `image_dataset_from_directory` resizes.
     inputs = getattr(network, "inputs", None)  # A subclassed model has none.
     if inputs and len(inputs) > 1:
         raise CofError(f"The model takes {len(inputs)} inputs; it must take one image tensor.")

@@ -32,10 +32,10 @@ def load_pytorch(folder: Path, model: Model) -> LoadedModel:
         if (device := torch_device(torch)) != "cpu":
             _move_graph(module, torch, device)
     # timm keeps its data configuration on the network. Its `bilinear` is Pillow's, which antialiases.
-    configs = (getattr(part, "pretrained_cfg", None) for part in module.modules())
-    if (name := next(filter(None, configs), {}).get("interpolation")) in ("bicubic", "nearest"):
+    filters = (getattr(part, "pretrained_cfg", {}).get("interpolation") for part in module.modules())
+    if (name := next(filter(None, filters), None)) in ("bicubic", "nearest"):
         input_spec["interpolation"] = name
-    return wrap_torch_module(torch, module, "pytorch", is_self_contained=archive.is_file(), **input_spec)
+    return wrap_torch_module(torch, module, "pytorch", **input_spec)
 
 
 def _load_replacement(folder: Path, model: Model, archive: memoryview) -> Any:

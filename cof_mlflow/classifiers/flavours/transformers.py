@@ -57,7 +57,6 @@ def load_transformers(folder: Path, model: Model) -> LoadedModel:
         interpolation=_FILTERS.get(getattr(processor, "resample", 2), "antialias"),
         processor_name=type(processor).__name__,
         processor_settings=json.loads(processor.to_json_string()) if _is_built_in(processor) else {},
-        is_self_contained=_is_built_in(network) and (processor is None or _is_built_in(processor)),
         outputs="logits",
         multi_label=network.config.problem_type == "multi_label_classification" and len(names) > 1,
     )

@@ -52,7 +52,7 @@ def speed_up_blocks(model: Any, checkpoint: Checkpoint, depth: float) -> Any:
     try:
         require_version("transformers", "5", "converting it")  # Earlier blocks take and give other things.
         identity = checkpoint.identity, middle, version("transformers")
-        _, graph = convert_module(original, tokens, identity, str(checkpoint.model), free_axis=1)
+        graph = convert_module(original, tokens, identity, str(checkpoint.model), free_axis=1)
         session = open_session(graph, torch.get_num_threads())
         with torch.inference_mode():
             shorter = torch.from_numpy(tokens[:, 1:])
