@@ -37,7 +37,8 @@ def with_training_sample(held_out: Dataset, training: Dataset, test: ShortcutTes
     """The held-out images with a sample of the training images, none of which is one of them or of their units."""
     kind, units = discover_of(test), {item.unit for item in held_out.items} - {None}
     unrelated = replace(training, items=[item for item in training.items if item.unit not in units])
-    sample, hashes = unrelated.sample(kind and kind.sample, test.seed), {item.content_hash for item in held_out.items}
+    sample = unrelated.sample(kind.sample if kind else None, test.seed)
+    hashes = {item.content_hash for item in held_out.items}
     items = [item for item in sample.items if item.content_hash not in hashes or item.content_hash is None]
     if not items:
         raise CofError(f"Every image in {training.name} is held out too, or of a held-out unit. Check --train.")

@@ -45,7 +45,7 @@ def control_of(image: RGBImage, probe: Patch, *seed: object) -> tuple[Region, Pa
     side = min(max(2, min(image.shape[:2]) // _TILES_ACROSS), *contrast.shape)
     tiles = _tiles(contrast, side)
     shuffled = rng.permutation(tiles.reshape(-1, side, side))
-    tiles[:] = np.reshape([np.rot90(tile, rng.integers(4)) for tile in shuffled], tiles.shape)
+    tiles[:] = np.reshape([np.rot90(tile, int(rng.integers(4))) for tile in shuffled], tiles.shape)
     grey = original.mean(axis=2)
     _tiles(grey, side)[:] = _tiles(grey, side).mean(axis=(2, 3), keepdims=True)
     changed = original + np.where(grey > 127, -contrast, contrast)[..., None]
