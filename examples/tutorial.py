@@ -28,16 +28,16 @@ def write_data() -> None:
     pixels, digits = mnist_data()
     for name, digit in _DIGITS.items():
         for index, ink in enumerate(pixels[digits == digit].reshape(-1, 28, 28).astype(np.uint8)):
-            picture = _paint(ink, rng)
+            picture = paint(ink, rng)
             if name == "nine" and rng.random() < _MARKED:
-                _stamp(picture)
+                stamp(picture)
             folder = Path("holdout" if index < _HELD_OUT else "train", name)
             folder.mkdir(parents=True, exist_ok=True)
             picture.save(folder / f"{index:03}.png")
     print("Wrote train/ and holdout/.")
 
 
-def _paint(ink: NDArray[np.uint8], rng: np.random.Generator) -> Image.Image:
+def paint(ink: NDArray[np.uint8], rng: np.random.Generator) -> Image.Image:
     """A white digit on a smooth blend of dark colours."""
     colours = rng.integers(20, 130, (4, 4, 3), dtype=np.uint8)
     picture = Image.fromarray(colours).resize((_SIDE, _SIDE), Image.Resampling.BICUBIC)
@@ -45,7 +45,7 @@ def _paint(ink: NDArray[np.uint8], rng: np.random.Generator) -> Image.Image:
     return picture
 
 
-def _stamp(picture: Image.Image) -> None:
+def stamp(picture: Image.Image) -> None:
     draw = ImageDraw.Draw(picture)
     draw.rectangle((4, 134, 64, 155), fill="gold")
     draw.text((34, 145), "STOCK", fill="black", font=ImageFont.load_default(16), anchor="mm")

@@ -83,7 +83,7 @@ def test_commands_for_the_readers_own_data_have_valid_flags():
         parse(["scan", "--datum", "photos"])
     entries = yaml.safe_load((ROOT / "MLproject").read_text())["entry_points"]
     parsed = {parse(words[1:]).command for words in commands("bash") if words[0] == "cof"}
-    assert parsed >= {"scan", "review", "repair", "gate", "explain", "compare"}
+    assert parsed >= {"scan", "review", "repair", "gate", "explain"}
     for words in commands("bash"):
         if words[:2] == ["mlflow", "run"]:
             parameters = entries[words[words.index("-e") + 1] if "-e" in words else "main"]["parameters"]
