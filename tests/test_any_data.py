@@ -239,3 +239,9 @@ def test_data_rows_are_never_taken_for_a_header_or_joined_by_stray_quotes(data):
     (data / "list.csv").write_text('path,class\nred/0.png,"red\nred/1.png,"red\nred/2.png,red')
     with pytest.raises(CofError, match="quotation mark"):
         listed(data / "list.csv")
+
+
+def test_a_class_that_sounds_like_a_total_is_kept(data):
+    (data / "red/0.png").rename(data / "red/crash.png")
+    (data / "list.csv").write_text("label,image_id\ntotal loss,crash\nTotal,1 image\n")
+    assert open_dataset(data / "list.csv").classes == ["total loss"]

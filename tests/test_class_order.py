@@ -2,6 +2,7 @@
 
 import json
 import re
+from itertools import permutations
 
 import numpy as np
 import pytest
@@ -58,3 +59,16 @@ def test_a_poor_model_is_not_blamed_on_the_order(poor):
 
 def test_the_check_can_be_turned_off():
     assert check(model, "abcfedg", check_class_order=False) is None
+
+
+@pytest.mark.parametrize("names", list(permutations(["husky", "wolf", "cat", "lynx"])))
+def test_absent_look_alikes_show_no_order(names):
+    ids, species = np.array([names.index("wolf"), names.index("lynx")]), np.arange(40) % 2
+    loaded = LoadedModel(lambda batch: ids[species_of(batch).clip(0, 1)], "function", input_forms=("pictures",))
+    classifier = Classifier(loaded, ClassifierSettings(classes=list(names)), IMAGES[:4], [])
+    assert check_class_order(classifier, open_dataset(scenes(species), np.array(["husky", "cat"])[species])) is None
+
+
+def test_ids_in_another_order_are_not_blamed_on_the_names():
+    with pytest.raises(CofError, match="number them as the model does"):
+        explain(model, IMAGES, true_classes=6 - SPECIES, classes=NAMES, segmenter="grid")

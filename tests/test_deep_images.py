@@ -146,3 +146,18 @@ def test_a_folder_of_dicom_files_is_explained_and_no_patient_field_reaches_the_r
     files = Path(mlflow.artifacts.download_artifacts(run_id=run.run_id, dst_path="run")).rglob("*.*")
     said = str(mlflow.get_run(run.run_id).to_dictionary()) + run.images.to_csv() + "".join(capsys.readouterr())
     assert "Secret" not in said and not any(b"Secret" in file.read_bytes() for file in files)
+
+
+@pytest.mark.parametrize(
+    ("descriptor", "entries", "fields"),
+    [
+        ([4096, 2**16 - 1024, 16], np.arange(4096) * 16 + 8, {"RescaleIntercept": -1024, "RescaleSlope": 1}),
+        ([4096, 0, 8], (np.arange(4096) // 16).astype(np.uint8).view("<u2"), {}),
+    ],
+)
+def test_dicom_follows_a_table_with_a_negative_start_or_packed_entries(descriptor, entries, fields):
+    table = pytest.importorskip("pydicom").Dataset()
+    table.add_new("LUTDescriptor", "US", descriptor)
+    table.add_new("LUTData", "US", entries.tolist())
+    grey = decode(write_dicom("a.dcm", TWELVE_BITS, VOILUTSequence=[table], **fields))[..., 0]
+    assert np.abs(grey.astype(int) - TWELVE_BITS // 16).max() <= 1

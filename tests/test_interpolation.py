@@ -10,6 +10,7 @@ import pytest
 from PIL import Image
 from scenes import torch_format
 
+from cof_mlflow import explain
 from cof_mlflow.classifiers.loading import ClassifierSpec
 from cof_mlflow.classifiers.settings import ClassifierSettings
 from cof_mlflow.datasets import open_dataset
@@ -68,3 +69,19 @@ for device in ("cpu", "cuda:63"):
 """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert done.stdout == "(1, 2)\n" and "--device cuda:63 is not available" in done.stderr
+
+
+def test_a_served_timm_model_gets_its_own_filter(data, monkeypatch):
+    timm, torch = pytest.importorskip("timm"), pytest.importorskip("torch")
+    network = timm.create_model("test_resnet", num_classes=2, pretrained_cfg_overlay={"interpolation": "bicubic"})
+    signature = mlflow.models.infer_signature(np.zeros((1, 3, 40, 40), np.float32))
+    mlflow.pytorch.save_model(
+        network.eval(), "model", signature=signature, pip_requirements=[], **torch_format("pickle")
+    )
+    monkeypatch.setattr(
+        "cof_mlflow.classifiers.remote.endpoint._Endpoint.predict",
+        lambda _, batch: network(torch.from_numpy(batch)).tolist(),
+    )
+    run = explain("model", data, endpoint="http://127.0.0.1", preprocess="unit", segmenter="grid:2", no_controls=True)
+    params = mlflow.get_run(run.run_id).data.params
+    assert "40x40 (bicubic)" in params["cof_recipe"] and params["cof_served"] == "verified"

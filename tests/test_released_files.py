@@ -173,6 +173,9 @@ def test_a_new_run_compares_with_a_released_one_of_the_same_test(with_history, n
     assert (compare(old, same).table["change"] == 0).all()
     with pytest.raises(CofError, match=r"differ in `edits` \(fill:blue against blur\)\."):
         compare(old, other)
+    sharper = explain(f"models:/{name}/2", data, test=old.test, interpolation="bilinear", no_controls=True)
+    with pytest.raises(CofError, match="resized all images with `antialias`"):
+        compare(old, sharper)
 
 
 def test_a_deleted_runs_finding_from_before_the_history_outlives_the_next_run(released, name, client, tmp_path):

@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 import pandas as pd
 from bs4.dammit import UnicodeDammit
 
-from cof_mlflow._util.errors import CofError
+from cof_mlflow._util.errors import CofError, format_names
 from cof_mlflow._util.files import IMAGE_SUFFIXES
+from cof_mlflow._util.log import logger
 
 # The header is looked for in this many rows, because a title or Excel's `sep=` line may come before it.
 _MAX_HEADER_ROW = 20
@@ -36,6 +37,11 @@ def read_text(file: Path) -> str:
     text, is_western = found.unicode_markup or "", not str(found.original_encoding).startswith("utf")
     if "\0" in text or (is_western and re.search(r"[^\0-\x7f]{4}", text)):
         raise CofError(f"{file} is not in an encoding that can be told. Save it as UTF-8, or as 'CSV UTF-8'.")
+    if is_western and (words := dict.fromkeys(word for word in re.split(r"[\s,;]", text) if not word.isascii())):
+        logger.warning(
+            f"{file} is not UTF-8, so it is read as Western text: {format_names(words, 4)}. If those words are "
+            "garbled, save it as UTF-8, or as 'CSV UTF-8'."
+        )
     return re.sub(r"\r\n?", "\n", text)
 
 

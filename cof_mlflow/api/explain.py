@@ -122,8 +122,7 @@ def run_test(
             spec = classifier_spec(model, model_ref, test, dataset, examples, options, scratch)
             for warning in spec.version_warnings:  # They come first, since they may explain a failure to load.
                 logger.warning(warning)
-            classifier = spec.load()
-            is_verified = _verify_server(spec, classifier, model_ref, dataset, scratch)
+            spec, classifier, is_verified = _load_and_verify(spec, model_ref, dataset, scratch)
         logger.info(f"{model_ref.title} ({model_ref.uri}): {classifier.recipe}")
         for warning in (name_warnings := class_warnings(classifier, dataset, test)):
             logger.warning(warning)
@@ -162,20 +161,24 @@ def run_test(
     return Explanation(stored)
 
 
-def _verify_server(
-    spec: ClassifierSpec, served: Classifier, model: ModelRef, dataset: Dataset, scratch: Path
-) -> bool | None:
-    """False if the model cannot be loaded here, and None if no server stands in for a named model."""
+def _load_and_verify(
+    spec: ClassifierSpec, model: ModelRef, dataset: Dataset, scratch: Path
+) -> tuple[ClassifierSpec, Classifier, bool | None]:
+    """Last comes whether a server was shown to run the model, or None if no server stands in for a named model."""
+    classifier = spec.load()
     if spec.endpoint is None or spec.model is None:
-        return None
+        return spec, classifier, None
     try:
         folder = download_model(model, Path(tempfile.mkdtemp(dir=scratch)))
         local = replace(spec, model=folder, endpoint=None, engine="original").load()
     except CofError as error:
         logger.warning(f"Nothing shows that the server runs {model.uri}, so this run cannot move an alias. {error}")
-        return False
-    check_served(served, local, example_images(dataset, _SERVER_TRIAL_IMAGES), model.uri)
-    return True
+        return spec, classifier, False
+    if local.model.interpolation != classifier.model.interpolation:
+        spec = replace(spec, served_interpolation=local.model.interpolation)
+        classifier = spec.load()
+    check_served(classifier, local, example_images(dataset, _SERVER_TRIAL_IMAGES), model.uri)
+    return spec, classifier, True
 
 
 def _check_model(model: ModelLike | None, options: ExplainOptions) -> None:

@@ -22,6 +22,7 @@ from cof_mlflow.classifiers.remote.endpoint import load_endpoint
 from cof_mlflow.classifiers.remote.environment import load_in_environment
 from cof_mlflow.classifiers.settings import ClassifierSettings
 from cof_mlflow.datasets.dataset import DatasetImage
+from cof_mlflow.imaging.resizing import Interpolation
 
 MODEL_ENVIRONMENTS = ("local", "uv", "virtualenv", "conda")
 
@@ -40,6 +41,7 @@ class ClassifierSpec:
     engine: str
     environment: str = "local"
     endpoint: str | None = None
+    served_interpolation: Interpolation | None = None  # What the served model's own files say, if they were read.
 
     def load(self) -> Classifier:
         settings = self.settings.over(self._logged_settings())
@@ -77,7 +79,8 @@ class ClassifierSpec:
         if callable(self.model):
             return LoadedModel(self.model, "function", input_forms=("pictures",), batch_size=32)
         if self.endpoint is not None:
-            return load_endpoint(self.endpoint, self.model)
+            served = load_endpoint(self.endpoint, self.model)
+            return replace(served, interpolation=self.served_interpolation or served.interpolation)
         assert self.model is not None
         if self.environment == "local":
             return load_model_folder(self.model, self.uri)

@@ -6,6 +6,7 @@ import re
 import tempfile
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache
 from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,7 +14,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from cof_mlflow._util.errors import CofError, describe, format_names
-from cof_mlflow._util.files import IMAGE_SUFFIXES
+from cof_mlflow._util.files import IMAGE_SUFFIXES, visible_files
 from cof_mlflow._util.hashing import digest
 from cof_mlflow._util.log import logger
 from cof_mlflow._util.sheets import column_key, read_sheet, read_text, unescape_formula
@@ -84,7 +85,7 @@ def frame_table(frame: pd.DataFrame) -> Table:
 
 def list_table(table: Table, named: Columns, scratch: Scratch, *, allow_same_names: bool = False) -> list[DatasetImage]:
     """With `allow_same_names`, images that are held as bytes and share a name get their row's number too."""
-    remaining = (row for row in table.rows if not _is_total(table.name, *row))
+    remaining = _without_totals(table, named)
     first = next(remaining, None)
     layout = find_layout(table.name, table.header, first[1] if first else [], named)
     rows, others = [], [list[Any]() for _ in layout.others]
@@ -133,17 +134,24 @@ def _unit_digest(text: str | None) -> str | None:
     return None if key in ("", "nan", "n/a", "#n/a") else digest(key)
 
 
-def _is_total(source: str, place: str, cells: Sequence[Any]) -> bool:
-    """Whether a row is a spreadsheet's sum: it starts with a word for that, and has no image."""
+def _without_totals(table: Table, named: Columns) -> Iterator[tuple[str, Sequence[Any]]]:
+    """A class may be called `total loss`, so such a row is kept if another of its cells is an image's bare name."""
+    usual = {column_key(named.image)} if named.image else {*IMAGE_COLUMNS, *ID_COLUMNS}
+    columns = [number for number, name in enumerate(table.header) if column_key(name) in usual]
+    stems = cache(lambda: {file.stem for file in visible_files(table.file.parent)} if table.file else set())
+    for place, cells in table.rows:
+        if _looks_like_total(cells) and not any(Path(str(cells[column])).name in stems() for column in columns):
+            logger.info(f"{table.name}, {place}, is passed over as a row of totals.")
+        else:
+            yield place, cells
+
+
+def _looks_like_total(cells: Sequence[Any]) -> bool:
+    """Whether a row starts with a spreadsheet's word for a sum, and has no image."""
     filled = [cell for cell in cells if not isinstance(cell, float | None) and not (isinstance(cell, str) and not cell)]
-    if not (filled and isinstance(filled[0], str) and _TOTAL.fullmatch(filled[0])):
-        return False
-    if any(
+    return bool(filled and isinstance(filled[0], str) and _TOTAL.fullmatch(filled[0])) and not any(
         isinstance(cell, bytes | dict | os.PathLike) or str(cell).lower().endswith(IMAGE_SUFFIXES) for cell in filled
-    ):
-        return False
-    logger.info(f"{source}, {place}, is passed over as a row of totals.")
-    return True
+    )
 
 
 def _image_of(table: Table, place: str, cells: Sequence[Any], layout: Layout, number: int, scratch: Scratch) -> _Row:

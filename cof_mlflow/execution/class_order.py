@@ -47,10 +47,13 @@ def check_class_order(classifier: Classifier, dataset: Dataset) -> None:
     if moves := {ids[old]: ids[new] for old, new in _better_places(counts).items()}:
         order = [names[old] for old in sorted(range(len(names)), key=lambda old: moves.get(old, old))]
         seen = format_names((f"'{names[old]}' as '{names[new]}'" for old, new in moves.items() if members[old]), 4)
+        remedy = f"This order fits far better: {json.dumps(order, ensure_ascii=False)}. Give it as --classes."
+        if all(name.isdecimal() and name not in names for name in class_ids):
+            remedy = "The data gives its classes as ids, so number them as the model does, or give their names."
         raise CofError(
-            f"The class names seem to be in the wrong order: the model takes most images of {seen}. This order fits "
-            f"far better: {json.dumps(order, ensure_ascii=False)}. Give it as --classes. If the order is right and "
-            "the model is wrong, set `classifier: {check_class_order: false}` in the test file."
+            f"The class names seem to be in the wrong order: the model takes most images of {seen}. {remedy} But a "
+            "model with a shortcut answers so too, on images whose cue belongs to another class. If the order is "
+            "right, set `classifier: {check_class_order: false}` in the test file."
         )
 
 
@@ -79,7 +82,8 @@ def _better_places(counts: NDArray[np.int64]) -> dict[int, int]:
         gained, lost, sizes = counts[members, best[members]], counts[members, members], counts[members].sum(axis=1)
         # A model that gives one class to all images gains on one class only, and loses on another.
         if (gained >= _TIMES_BETTER * lost).all() and (2 * gained >= sizes).all():
-            is_lone = np.count_nonzero(sizes) == 1  # One class that is mistaken for an absent one shows no order.
-            if not is_lone and sign_test(gained.sum(), lost.sum()) <= _CHANCE:
+            # Classes that are only mistaken for absent ones, which may be their look-alikes, show no order.
+            trade_places = ((sizes > 0) & (counts[best[members]].sum(axis=1) > 0)).any()
+            if trade_places and sign_test(gained.sum(), lost.sum()) <= _CHANCE:
                 moves |= dict(zip(members.tolist(), best[members].tolist(), strict=True))
     return moves

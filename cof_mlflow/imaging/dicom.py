@@ -90,12 +90,18 @@ def _with_own_window(values: np.ndarray, header: Any) -> tuple[np.ndarray, Windo
 
 
 def _looked_up(values: np.ndarray, table: Any, header: Any) -> np.ndarray:
-    """Entries of 8 bits are stored in one byte each or in two, which only the table's length tells."""
-    count, first, entries = table.LUTDescriptor[0] or 2**16, table.LUTDescriptor[1], table.LUTData
-    if isinstance(entries, bytes):
-        order = "<" if header.original_encoding[1] else ">"
-        entries = np.frombuffer(entries, f"{order}u2" if len(entries) >= 2 * count else np.uint8)
-    return np.ravel(entries)[(np.rint(values).astype(np.int64) - first).clip(0, count - 1)]
+    """Entries of 8 bits are stored in one byte each or in two, which only the table's length tells.
+
+    A file with implicit types does not say whether the descriptor's numbers are signed. The count never is, and the
+    first mapped value is if the rescaled pixels can be negative.
+    """
+    count, first, entries = table.LUTDescriptor[0] % 2**16 or 2**16, table.LUTDescriptor[1], table.LUTData
+    if first >= 2**15 and (header.PixelRepresentation or _number(header, "RescaleIntercept", 0) < 0):
+        first -= 2**16
+    order = "<" if header.original_encoding[1] else ">"
+    stored = entries if isinstance(entries, bytes) else np.array(entries, f"{order}u2").tobytes()
+    entries = np.frombuffer(stored, f"{order}u2" if len(stored) >= 2 * count else np.uint8)
+    return entries[(np.rint(values).astype(np.int64) - first).clip(0, count - 1)]
 
 
 def _is_padding(stored: np.ndarray, header: Any) -> np.ndarray:

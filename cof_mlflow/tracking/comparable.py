@@ -19,6 +19,8 @@ def check_comparable(baseline: StoredRun, candidate: StoredRun) -> None:
         problems.append(
             f"They were made with different versions of a segmenter or an edit ({' against '.join(map(str, methods))})."
         )
+    if upgrade.resized_differently((run.summary, run.params["cof_recipe"]) for run in (baseline, candidate)):
+        problems.append("One is from a release that resized all images with `antialias`, and the other did not.")
     if problems:
         raise CofError(
             f"Cannot compare '{baseline.info.run_name}' with '{candidate.info.run_name}'. {' '.join(problems)} "

@@ -3,7 +3,7 @@
 import json
 import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from itertools import takewhile
 from pathlib import Path
 from typing import Any
@@ -227,3 +227,10 @@ def _short_identity(kind: Kind) -> dict[str, Any]:
 
 def _hashed_no_defaults(summary: Summary) -> bool:
     return "version" not in summary.test_parts  # Today's hashes cover the test file's version too.
+
+
+def resized_differently(runs: Iterable[tuple[Summary, str]]) -> bool:
+    """Given each run with its recipe. A run of rule 1 could not choose its model's filter, which a recipe now names."""
+    summaries, recipes = zip(*runs, strict=True)
+    has_old_run = any(summary.rule_version == 1 for summary in summaries)
+    return has_old_run and any(re.search(r"\dx\d+ \((bilinear|bicubic|nearest)\)", recipe) for recipe in recipes)
