@@ -34,10 +34,11 @@ def main() -> None:
     arguments.add_argument("model", help="a name on Hugging Face, such as microsoft/resnet-50")
     arguments.add_argument("photos", help="a folder")
     arguments.add_argument("--limit", type=int, default=200)
+    arguments.add_argument("--seed", type=int, default=1, help="it was developed on seed 0")
     options = arguments.parse_args()
     with mlflow.start_run():
         logged = (log_timm if options.model.startswith("timm/") else log_transformers)(options.model)
-    run = cof.scan(logged.model_uri, options.photos, limit=options.limit)
+    run = cof.scan(logged.model_uri, options.photos, limit=options.limit, seed=options.seed)
     rows = open_run(run).verdicts.classes.query("label.str.startswith('probe-')")
     print(
         run.run_id,

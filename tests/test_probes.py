@@ -124,3 +124,15 @@ def test_a_probe_may_turn_on_a_class_that_no_image_has():
 
     run = judged(model, scenes(SPECIES), probes="letterbox", classifier={"outputs": "multilabel"})
     assert run.verdicts["probe-letterbox"] == "shortcut"
+
+
+def test_of_many_classes_that_a_probe_lifts_the_one_that_rose_most_is_tested():
+    def model(batch):
+        scores = np.tile(np.linspace(1, 0.5, 200), (len(batch), 1))
+        scores[np.arange(len(batch)), animal(batch)] = 9
+        scores[is_letterboxed(batch), 100:110] = 1.5
+        scores[is_letterboxed(batch) & (batch[:, 16, 1].sum(axis=1) % 8 > 0), 190] = 2  # Not quite as often.
+        return scores / scores.sum(1, keepdims=True)
+
+    classes = judged(model, scenes(SPECIES), probes=["letterbox"]).results.verdicts.classes
+    assert "190" in classes.query("label == 'probe-letterbox' and verdict == 'shortcut'")["class"].tolist()

@@ -86,15 +86,19 @@ class ProbeScreening:
                 yield Target(side, self._recipients(side), flips[side])
 
     def _by_ranks(self, rows: dict[int, Row], unchanged: dict[int, Row]) -> Iterator[Target]:
-        """The class that was lifted most often, and a few more if that was often enough to need trials."""
+        """The class that was lifted most often and, of those lifted often enough to need trials, a few that rose most.
+
+        A strong probe lifts dozens of classes in nearly every image, so the counts alone would choose by chance.
+        """
         if not (images := [image for image in rows if image in unchanged]):
             return
         after, before = (np.array([side[image]["class_ranks"] for image in images]) for side in (rows, unchanged))
         lifts, rise = is_lifted(after, before).sum(axis=0), np.log(before / after).mean(axis=0)
-        for place, class_id in enumerate(np.lexsort((-rise, -lifts))[:_MOST_RANKED].tolist()):
-            if place == 0 or lifts[class_id] / len(images) > ALLOWANCE + self._test.tolerance:
-                side = self._names[class_id] if self._names else str(class_id)
-                yield Target(side, self._recipients(side), (len(images), int(lifts[class_id])), class_id)
+        often = np.flatnonzero(lifts / len(images) > ALLOWANCE + self._test.tolerance)
+        furthest = often[np.argsort(-rise[often], kind="stable")][:_MOST_RANKED]
+        for class_id in dict.fromkeys([int(np.lexsort((-rise, -lifts))[0]), *furthest.tolist()]):
+            side = self._names[class_id] if self._names else str(class_id)
+            yield Target(side, self._recipients(side), (len(images), int(lifts[class_id])), class_id)
 
     def _recipients(self, side: str) -> Sequence[int]:
         pool, used = self._pool, set(map(self._pool.unit, self._images))
