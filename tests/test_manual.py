@@ -53,7 +53,7 @@ def test_the_demo_reproduces_table_ii_matches_the_readme_and_can_run_twice(demo,
         return re.sub(r"[0-9a-f]{32}|[\d.]+", "0", re.sub(r"[\s─]+", " ", text)).strip()
 
     shown = re.search(r"\$ make demo\n(.*?)\n…", (ROOT / "README.md").read_text(), re.DOTALL)[1]
-    assert shape(demo.out).startswith(shape(shown)) and "cof augment" in shown
+    assert shape(demo.out).startswith(shape(shown)) and "As a control" in shown
     status, again, _ = cof("demo")
     assert "digits v2 is digits v1 with" in demo.out and "An earlier demo has registered" in again
     assert status == 0 and again.partition("digits v2 is better")[2] == demo.out.partition("digits v2 is better")[2]
