@@ -59,7 +59,7 @@ def test_a_bad_review_is_refused_and_loses_nothing(run):
         ({"expect": "top lef"}, "Did you mean 'top left'"),
         ({"rename": "top left"}, "OLD=NEW"),
         ({"rename": ["top=a", "top=b"]}, "two names"),
-        ({"rename": "top=look-noise"}, "fixed names"),
+        ({"rename": "top=look-noise"}, "are fixed"),
         ({"expect": "top", "out": "notes.yaml"}, "no test file"),
     ]:
         with pytest.raises(CofError, match=message):
