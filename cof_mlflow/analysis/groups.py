@@ -9,7 +9,7 @@ from cof_mlflow.analysis.associations import association_table
 from cof_mlflow.analysis.consequences import holds_cue
 from cof_mlflow.analysis.multilabel import images_for_class, is_multilabel
 from cof_mlflow.analysis.run_tables import RunTables
-from cof_mlflow.analysis.selection import distinct_images, explained_images, look_values, one_per_unit, unit_sizes
+from cof_mlflow.analysis.selection import distinct_images, explained_images, look_values, one_per_unit
 from cof_mlflow.analysis.statistics import ratio_interval
 from cof_mlflow.config.shortcut_test import ShortcutTest
 from cof_mlflow.core.segment import UNRECOGNISED
@@ -28,7 +28,7 @@ def has_groups(images: pd.DataFrame) -> bool:
 
 
 def _grouped(images: pd.DataFrame) -> pd.DataFrame:
-    return explained_images(images.assign(group=images["group"].fillna(NO_GROUP), unit_size=unit_sizes(images)))
+    return explained_images(images.assign(group=images["group"].fillna(NO_GROUP)))
 
 
 def group_accuracies(images: pd.DataFrame) -> pd.DataFrame:

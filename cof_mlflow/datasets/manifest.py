@@ -45,7 +45,7 @@ class _Row(NamedTuple):
 def text_table(file: Path, named: Columns) -> Table:
     if file.suffix.lower() in (".json", ".jsonl"):
         return _json_table(file)
-    usual = {column_key(named.image)} if named.image else {*IMAGE_COLUMNS, *ID_COLUMNS}
+    usual = _image_keys(named)
     header, rows, names = read_sheet(file, lambda keys: not usual.isdisjoint(keys))
     if header is None:
         if rows and all(len(cells) == 1 and _is_path_and_number(cells[0]) for cells in rows.values()):
@@ -58,6 +58,11 @@ def text_table(file: Path, named: Columns) -> Table:
         rows = {number: cells for number, cells in rows.items() if is_headerless or number != line}
     padded = ((f"line {line}", [*map(unescape_formula, cells), *[""] * len(names)]) for line, cells in rows.items())
     return Table(str(file), names, padded, file)
+
+
+def _image_keys(named: Columns) -> set[str]:
+    """The keys of the columns that may name an image."""
+    return {column_key(named.image)} if named.image else {*IMAGE_COLUMNS, *ID_COLUMNS}
 
 
 def _is_path_and_number(line: str) -> bool:
@@ -136,7 +141,7 @@ def _unit_digest(text: str | None) -> str | None:
 
 def _without_totals(table: Table, named: Columns) -> Iterator[tuple[str, Sequence[Any]]]:
     """A class may be called `total loss`, so such a row is kept if another of its cells is an image's bare name."""
-    usual = {column_key(named.image)} if named.image else {*IMAGE_COLUMNS, *ID_COLUMNS}
+    usual = _image_keys(named)
     columns = [number for number, name in enumerate(table.header) if column_key(name) in usual]
     stems = cache(lambda: {file.stem for file in visible_files(table.file.parent)} if table.file else set())
     for place, cells in table.rows:
