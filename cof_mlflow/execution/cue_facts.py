@@ -19,9 +19,9 @@ from cof_mlflow.experiments.experiment import Cue
 from cof_mlflow.experiments.from_training import classes_to_take_from_training
 from cof_mlflow.experiments.image_pool import ImagePool
 from cof_mlflow.experiments.pasting import LARGE_AREA
+from cof_mlflow.pipeline.segmentation import WHOLE_PICTURE
 
 _FLIPS_KEPT = 6  # For each cue.
-_WHOLE_PICTURE = 0.9
 
 
 class Training(NamedTuple):
@@ -96,7 +96,7 @@ def _stands_for_unit(pool: ImagePool, label: str, side: object, image_id: str) -
 def _with_training(cues: list[Cue], pool: ImagePool, test: ShortcutTest, training: Training) -> list[Cue]:
     """The cues with their `training_classes`, and after them those that only the training images have."""
     areas, by_label = segment_areas(training.segments), {cue.label: cue for cue in cues}
-    holders = dict(list(areas[areas["area"] < _WHOLE_PICTURE].groupby("label")["image_id"]))
+    holders = dict(list(areas[areas["area"] < WHOLE_PICTURE].groupby("label")["image_id"]))
     marks = {label for label, concept in concepts_by_label(test).items() if concept.layer == "mark"}
     for label, image_ids in (holders | dict.fromkeys(test.looks, training.images["image_id"])).items():
         pool.add_training_holders(label, image_ids)

@@ -18,7 +18,7 @@ from cof_mlflow.imaging import rle
 from cof_mlflow.imaging.region import RGBImage
 from cof_mlflow.segmenters.masks import StoredMasks
 
-_WHOLE_PICTURE = 0.9
+WHOLE_PICTURE = 0.9
 
 
 class NumberedSegment(NamedTuple):
@@ -153,6 +153,6 @@ def measure_coverage(rows: Sequence[dict[str, Any]], is_edited: Callable[[str], 
     whole = set()
     for label in masks:
         gap = 1 - area([label])
-        if gap < 1 - _WHOLE_PICTURE and (gap == 0 or 1 - area({label, *named}) > gap / 2):
+        if gap < 1 - WHOLE_PICTURE and (gap == 0 or 1 - area({label, *named}) > gap / 2):
             whole.add(label)
     return Coverage(area(filter(is_edited, named)), whole)
