@@ -107,6 +107,24 @@ def test_water_in_several_small_segments_counts_as_large():
     assert judge(model, boats(np.arange(120) % 20), segmenters=in_pieces).verdicts["water"] == "suspected"
 
 
+def test_a_control_is_made_only_once_its_change_has_changed_a_prediction():
+    def sound(batch):
+        return np.where(species_of(batch) < 0, TRACTOR, species_of(batch))
+
+    def needs_blue_in_one_class(batch):
+        return np.where(species_of(batch) == 0, needs_water(batch), sound(batch))
+
+    def pictures_of_water(run):
+        rows = run.results.tables.results.query("label == 'water' and role in ('removal', 'swap')")
+        return rows.groupby(["original_class", "edit"]).size().to_dict()
+
+    images = boats(np.arange(120) % 2)
+    cleared, held_back = (judge(model, images, edits="blur:1") for model in (sound, needs_blue_in_one_class))
+    assert cleared.verdicts["water"] == "no evidence" and cleared.gate.outcome == "passed"
+    assert pictures_of_water(cleared) == {(name, "grey and blur (control)"): 14 for name in "01"}
+    assert held_back.verdicts["water"] == "suspected" and pictures_of_water(held_back)["0", "swap"] >= 14
+
+
 def test_a_swap_that_flips_every_image_too_clears_nothing():
     def with_the_boats_middle(image):
         water = AROUND.copy()

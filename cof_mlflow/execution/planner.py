@@ -6,6 +6,7 @@ A round depends only on the seed and on the results before it, so a resumed run 
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 import pandas as pd
@@ -37,9 +38,15 @@ class _Draw:
         self.question, self._trials = question, iter(trials)
         self.upcoming, self.answered = next(self._trials, None), 0
         self.waiting: list[Trial] = []
+        # A control can only lower a sway. So where changes can be made alone, they come first, and if none of them
+        # changes a prediction, their controls are never made. That saves a scan a tenth of its time.
+        self.can_screen = bool(self.upcoming and self.upcoming.change_jobs)
+        self.screening: list[Trial] = []  # The trials whose changes are being made alone.
+        self.changed_nothing = False
 
     def take(self) -> None:
         assert self.upcoming is not None
+        self.can_screen = False
         self.waiting.append(self.upcoming)
         self.upcoming = next(self._trials, None)
 
@@ -72,7 +79,7 @@ class Planner:
     @property
     def waiting(self) -> list[Trial]:
         """The trials that were drawn and have no outcome yet. There are none at the end."""
-        return [trial for draw in self._draws for trial in draw.waiting]
+        return [trial for draw in self._draws for trial in (*draw.screening, *draw.waiting)]
 
     def next_round(self) -> list[Job]:
         """Draws more trials, and returns the jobs that they need, sorted by image."""
@@ -103,6 +110,9 @@ class Planner:
         """Reads the outcomes of the waiting trials. One on which an edit or the model failed does not count."""
         for number, draw in enumerate(self._draws):
             experiment = draw.question.experiment
+            if draw.screening and all(_changed_nothing(trial, answers) for trial in draw.screening):
+                self._question_rows[number] |= {"edited": len(draw.screening), "flipped": 0}
+                draw.changed_nothing = True
             for trial in draw.waiting:
                 if (outcome := experiment.outcome(trial, answers)) is None:
                     continue
@@ -110,7 +120,7 @@ class Planner:
                 self._trial_rows.append(trial_row(number, trial, outcome, self._facts))
                 if outcome == (1, 0) and experiment.stage == Stage.FIRST and not experiment.in_scores:
                     self._turned[draw.question.cue.label][trial.copy] = None
-            draw.waiting = []
+            draw.waiting, draw.screening = [], []
 
     def _ask(self, cues: Iterable[Cue], *stages: Stage) -> None:
         for cue in cues:
@@ -122,7 +132,8 @@ class Planner:
     def _answers(self) -> pd.DataFrame:
         answers = answer_questions(with_properties(self.questions), self.trials, self._test.tolerance)
         has_more = pd.Series([draw.upcoming is not None for draw in self._draws], dtype=bool)
-        has_more &= ~answers["label"].isin(self._frozen)
+        changed_nothing = pd.Series([draw.changed_nothing for draw in self._draws], dtype=bool)
+        has_more &= ~answers["label"].isin(self._frozen) & ~(changed_nothing & (answers["answer"] == Answer.CLEARED))
         return answers.assign(has_more=has_more, expected=expected_mask(answers, self._test.expect))
 
     def _share(self, answers: pd.DataFrame) -> float:
@@ -163,24 +174,41 @@ class Planner:
         With `evenly` the questions take turns, so that a short budget is spread over them.
         """
         limit, is_follow_up, jobs = share * self.budget, self.spent > 0, []
+        enough = trials_to_clear(self._test.tolerance)
+
+        def order(needed: Iterable[Job]) -> None:
+            for job in (job for job in needed if job not in self._made):
+                self._made.add(job)
+                self.spent += job.calls
+                jobs.append(replace(job, follow_up=is_follow_up))
+
         for totals in [wanted.clip(upper=most) for most in _TURNS if evenly] + [wanted]:
             for number, total in totals.items():
                 draw = self._draws[number]
+                if draw.can_screen and wanted[number] >= enough and self.spent + enough <= limit:
+                    trials = draw.question.experiment.trials(draw.question, self._pool)
+                    draw.screening, draw.can_screen = list(islice(trials, enough)), False
+                    order(job for trial in draw.screening for job in trial.change_jobs)
+                if draw.screening:
+                    continue
                 while draw.upcoming and draw.answered + len(draw.waiting) < total and self.spent < limit:
-                    for job in (job for job in draw.upcoming.jobs if job not in self._made):
-                        self._made.add(job)
-                        self.spent += job.calls
-                        jobs.append(replace(job, follow_up=is_follow_up))
+                    order(draw.upcoming.jobs)
                     draw.take()
         self.ran_out = len(wanted) > 0 and self.spent >= limit
         for draw in self._draws:
-            # A question that the paper's edits have settled would only be unsettled by a few trials.
-            while draw.upcoming and (draw.answered or not draw.question.flips) and self._is_made(draw.upcoming):
+            # A question that its changes alone have settled would only be unsettled by a few trials.
+            has_flips = draw.question.flips or draw.screening or draw.changed_nothing
+            while draw.upcoming and (draw.answered or not has_flips) and self._is_made(draw.upcoming):
                 draw.take()
         return jobs
 
     def _is_made(self, trial: Trial) -> bool:
         return self._made.issuperset(trial.jobs)
+
+
+def _changed_nothing(trial: Trial, answers: Answers) -> bool:
+    """A change that failed shows nothing, so it does not count as one that left the prediction alone."""
+    return bool(rows := answers.rows(trial.change)) and not answers.flips(rows, trial.side)
 
 
 def question_row(question: Question, facts: CueFacts) -> dict[str, Any]:

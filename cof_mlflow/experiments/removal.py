@@ -59,7 +59,7 @@ class Removal(Experiment):
             control: Job = MoveMasks(image_id, cue.label, calls=calls)
             if jobs:
                 control = Erase(image_id, cue.label, edit=question.edit, role=Role.MOVED_MASK)
-            yield Trial(image, image, change, change._replace(role=Role.MOVED_MASK), (*jobs, control), side)
+            yield Trial(image, image, change, change._replace(role=Role.MOVED_MASK), (*jobs, control), side, jobs)
 
     def outcome(self, trial: Trial, answers: Answers) -> tuple[float, float] | None:
         """An image counts as flipped if any of the cue's segments flips it, in place or moved."""

@@ -58,6 +58,5 @@ class Swap(Experiment):
             image_id, source_id = pool.image_id(image), pool.image_id(pool.next_holder(cue.label, image))
             change, jobs = removal_of(question, image_id)
             control = RowKey(Role.SWAP, cue.label, SWAP_EDIT, image_id, source_id=source_id)
-            yield Trial(
-                image, image, change, control, (*jobs, Refill(image_id, cue.label, (source_id,), cue.kept)), side
-            )
+            refill = Refill(image_id, cue.label, (source_id,), cue.kept)
+            yield Trial(image, image, change, control, (*jobs, refill), side, jobs)

@@ -44,7 +44,7 @@ def answer_questions(questions: pd.DataFrame, trials: pd.DataFrame, tolerance: f
     margin, limit = MARGIN + table["allowance"], tolerance + table["allowance"]
     samples, (low_error, high_error) = _by_copy(trials, len(table)), _errors(table)
     low, high = lower_bound(samples, low_error), upper_bound(samples, high_error)
-    # A control can only lower a sway. So the flips of the paper's own edits bound it before any control is made.
+    # A control can only lower a sway. So the flips of the change alone bound it before any control is made.
     high = np.minimum(high, upper_bound(_flips(table), high_error))
     table = table.assign(
         low=low,
