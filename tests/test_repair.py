@@ -117,6 +117,19 @@ def versions(name):
     return len(mlflow.MlflowClient().search_model_versions(f"name = '{name}'"))
 
 
+def test_a_repair_that_costs_much_accuracy_on_real_images_is_registered_only_if_that_is_allowed(name, cof):
+    make_data(gap=3)  # The animals are so alike that about a third cannot be told without the mark.
+    write("held-out", *photos(240, 1, gap=3))
+    run = explain(log_torch(name, linear_network()), "held-out", **TEST)
+    status, _, error = cof("repair", run.model_uri, "--data", "train")
+    assert status == 1 and "Accuracy on the held-out images falls from 9" in " ".join(error.split())
+    assert versions(name) == 1
+    allowed = repair(run, "train", max_accuracy_loss=0.4)
+    assert run.metrics["cof_accuracy"] - allowed.explanation.metrics["cof_accuracy"] > 0.15 and versions(name) == 2
+    with pytest.raises(CofError, match="write 20 points as 0.2"):
+        repair(run, "train", max_accuracy_loss=20)
+
+
 def test_a_finding_becomes_a_registered_version_that_passes_the_gate(name, client, cof):
     run = found(name, format="pt2")
     client.set_registered_model_alias(name, "champion", "1")

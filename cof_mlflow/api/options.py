@@ -312,6 +312,16 @@ class RepairOptions(BalancingOptions, total=False):
     rounds: Annotated[
         int, Option("Train at most N times, as fixed cues uncover others (default 3).", Group.TEST, "N", 3, type=int)
     ]
+    max_accuracy_loss: Annotated[
+        float,
+        Option(
+            "Register no version whose accuracy on the held-out images is lower by more than this (default 0.15).",
+            Group.TEST,
+            "SHARE",
+            0.15,
+            type=float,
+        ),
+    ]
 
 
 class AugmentOptions(BalancingOptions, total=False):

@@ -53,7 +53,7 @@ from cof_mlflow.tracking.runs import tracked_run
 from cof_mlflow.tracking.stored_run import StoredRun
 from cof_mlflow.verdicts.verdict import FINDINGS
 
-_MAX_ACCURACY_LOSS = 0.05  # On balanced pictures, where the shortcut was of no use to the old model either.
+_MAX_BALANCED_LOSS = 0.05  # In accuracy on balanced pictures, where the shortcut was no use to the old model.
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,6 +119,8 @@ def repair(run: str | Explanation, data: DataLike, **options: Unpack[RepairOptio
         ('models:/network/2', True)
     """
     check_positive(rounds=options["rounds"])
+    if not 0 <= (loss := options["max_accuracy_loss"]) <= 1:
+        raise CofError(f"--max-accuracy-loss {loss:g} is out of range. It runs from 0 to 1: write 20 points as 0.2.")
     stored = open_own_run(run, options["name"])
     parent = version_of(stored)
     old = resolve_model(f"models:/{parent.name}/{parent.version}")
@@ -182,7 +184,7 @@ def _repair_in_rounds(
         known = {*cues, *stored.verdicts.named(*FINDINGS)}
         uncovered = [label for label in repairable(verdicts, stored.test) if label not in known]
         suspected = [label for label in suspected_marks_and_looks(verdicts, stored.test) if label not in known]
-        if cause := _why_failed(done):
+        if cause := _why_failed(done) or _lost_accuracy(done, stored, options["max_accuracy_loss"]):
             break
         good, cause = (
             None if uncovered else done,
@@ -201,11 +203,23 @@ def _repair_in_rounds(
 def _why_failed(done: _Round) -> str | None:
     if left := still_swaying(done.results.verdicts, done.cues, done.results.test.tolerance):
         return f"The model still relies on {quoted(left)} on the held-out images."
-    if balanced_accuracy(done.fitted.after) < balanced_accuracy(done.fitted.before) - _MAX_ACCURACY_LOSS:
+    if balanced_accuracy(done.fitted.after) < balanced_accuracy(done.fitted.before) - _MAX_BALANCED_LOSS:
         return "The model has become less accurate even where the cue is of no use."
     for problem in check_predictions(done.results.tables):
         return f"Without the cue, it has learned nothing else. {describe_reason(problem)}"
     return None
+
+
+def _lost_accuracy(done: _Round, stored: StoredRun, most: float) -> str | None:
+    """Edited pictures cannot show that a repair does no harm, since the new model has trained on their like."""
+    old, new = stored.metrics.get("cof_accuracy"), done.results.metrics.get("cof_accuracy")
+    if old is None or new is None or old - new <= most:
+        return None
+    return (
+        f"Accuracy on the held-out images falls from {old:.1%} to {new:.1%}. The masks may cut into the subject, or "
+        "the training images may be too few to learn it. If the old accuracy was owed to the shortcut, allow the fall "
+        "with --max-accuracy-loss."
+    )
 
 
 def _train_and_test(

@@ -37,10 +37,7 @@ def describe_test(cues: list[str], before: Verdicts, after: Verdicts, accuracies
     if old is not None and new is not None:
         sentences.append(f"Accuracy on them goes from {old:.1%} to {new:.1%}.")
         if new < old:
-            sentences.append(
-                "A fall is to be expected, because the shortcut still gives the class away there. The accuracy without "
-                "the cue shows what the model knows of its subject."
-            )
+            sentences.append("A small fall is usual, because the shortcut still gives the class away there.")
     if left := [label for label in after.named(*FINDINGS) if label not in cues]:
         sentences.append(
             f"It still relies on {quoted(left)}. Accept its subject with `cof review --expect`, and repair it again "
