@@ -8,9 +8,10 @@ from base64 import b64decode
 import numpy as np
 import pandas as pd
 import pytest
+import test_multilabel
 from rule_models import has_mark, scenes, segmenter, species_of
 
-from cof_mlflow import ShortcutTest, cof_table, compare, explain, gate
+from cof_mlflow import ShortcutTest, cof_table, compare, explain, gate, review
 from cof_mlflow.analysis import run_tables
 
 SPECIES = np.arange(60) % 3
@@ -82,3 +83,33 @@ def in_three(pieces, patch):
         return pieces(run)
 
     return three
+
+
+@pytest.mark.full_report
+def test_a_multilabel_run_in_pieces_equals_the_whole(monkeypatch):
+    def run():
+        images, truth = test_multilabel.pictures(90)
+        first_without_cats = np.argsort(["cat" in classes for classes in truth], kind="stable")
+        test = ShortcutTest(classifier={"outputs": "multilabel", "classes": test_multilabel.CLASSES}, looks="warmth")
+        model = test_multilabel.model_with(lambda batch: test_multilabel.brightness(batch, "mark"))
+        options = {"segmenter": test_multilabel.segmenter, "edit": "fill", "expect": test_multilabel.CLASSES[:3]}
+        truth = [truth[number] for number in first_without_cats]
+        return explain(model, images[first_without_cats], true_classes=truth, test=test, **options)
+
+    monkeypatch.setattr("cof_mlflow.report.artifacts._save_plots", lambda *_: None)
+    whole = run()
+    with monkeypatch.context() as patch:
+        patch.setattr(run_tables, "ROWS_PER_PIECE", 1)
+        patch.setattr(run_tables.RunTables, "results", property(lambda _: pytest.fail("All rows were read.")))
+        patch.setattr(run_tables.RunTables, "pieces", in_three(run_tables.RunTables.pieces, patch))
+        pieced = run()
+        table = cof_table(pieced, by=["class", "true_class"])
+        assert gate(review(pieced, expect={"dog": ["mark"]}), no_shortcuts=True)
+
+    assert whole.findings["label"].tolist() == ["mark"] and pieced.metrics == pytest.approx(whole.metrics)
+    pd.testing.assert_frame_equal(pieced.results, whole.results)
+    pd.testing.assert_frame_equal(table, cof_table(whole, by=["class", "true_class"]))
+    scopes = [page_data(one)["scopes"][""] for one in (pieced, whole)]
+    for name in ("classes", "cells"):
+        rows = [pd.DataFrame(json.loads(scope[name])) for scope in scopes]
+        pd.testing.assert_frame_equal(*(one.sort_values(list(one), ignore_index=True) for one in rows))

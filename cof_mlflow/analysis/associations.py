@@ -1,6 +1,5 @@
 """Which cues give the true class away in the data, whatever a model does with them."""
 
-import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -8,11 +7,11 @@ import numpy as np
 import pandas as pd
 from scipy import special, stats
 
+from cof_mlflow.analysis.areas import label_areas
 from cof_mlflow.analysis.selection import distinct_images, look_values, one_per_unit
 from cof_mlflow.analysis.statistics import auc_interval
 from cof_mlflow.config.shortcut_test import ShortcutTest, concepts_by_label, cue_kinds
-from cof_mlflow.core.segment import UNRECOGNISED, CueKind
-from cof_mlflow.imaging import rle
+from cof_mlflow.core.segment import CueKind
 from cof_mlflow.looks import LOOKS
 from cof_mlflow.verdicts.rule import ALPHA
 
@@ -26,14 +25,7 @@ _MIN_AUC = 0.55  # In large data, any difference at all is significant.
 _FILE_DIRECTIONS = {"size": ("smaller", "larger"), "aspect": ("taller", "wider")}
 
 
-def segment_areas(segments: pd.DataFrame) -> pd.DataFrame:
-    """A row for each named label and each image that has it, with the `area` that it covers there."""
-    areas = [rle.area(mask) / math.prod(mask["size"]) for mask in segments["mask"]]
-    rows = segments.assign(area=np.array(areas, float))[segments["label"] != UNRECOGNISED]
-    return rows.groupby(["label", "image_id"], as_index=False)["area"].sum()
-
-
-def association_table(images: pd.DataFrame, segments: pd.DataFrame, test: ShortcutTest) -> pd.DataFrame:
+def association_table(images: pd.DataFrame, areas: pd.DataFrame, test: ShortcutTest) -> pd.DataFrame:
     """A row for each region, look and file property, with the class that it tells best. The strongest comes first.
 
     `auc` is the chance that an image of that class has more of the cue than an image of another class, or has less of
@@ -44,7 +36,7 @@ def association_table(images: pd.DataFrame, segments: pd.DataFrame, test: Shortc
     sizes = images["true_class"].value_counts()
     classes = images["true_class"].where(images["true_class"].isin(sizes.index[sizes >= _MIN_CLASS])).dropna()
     kinds, concepts, rows = cue_kinds(test), concepts_by_label(test), []
-    for label, values, directions in _cues(images, segments):
+    for label, values, directions in _cues(images, areas):
         kind = CueKind.FILE if label.startswith(FILE_PREFIX) and label not in kinds else kinds.get(label)
         row: dict[str, Any] = {
             "label": label,
@@ -61,9 +53,9 @@ def association_table(images: pd.DataFrame, segments: pd.DataFrame, test: Shortc
     return table.sort_values(["gives_class_away", "auc"], ascending=False, kind="stable", ignore_index=True)
 
 
-def _cues(images: pd.DataFrame, segments: pd.DataFrame) -> Iterator[tuple[str, pd.Series, tuple[str, str] | None]]:
+def _cues(images: pd.DataFrame, areas: pd.DataFrame) -> Iterator[tuple[str, pd.Series, tuple[str, str] | None]]:
     """Each cue's values by image, and the words for its low and high side. A cue that is present or absent has none."""
-    for label, rows in segment_areas(segments).groupby("label"):
+    for label, rows in label_areas(areas).groupby("label"):
         yield label, rows.set_index("image_id")["area"].reindex(images.index, fill_value=0), None
     for label, values in look_values(images).items():
         yield label, values, (LOOKS[label].low, LOOKS[label].high)

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pandas as pd
 
 from cof_mlflow._util.errors import CofError, check_positive, suggest_name
-from cof_mlflow.analysis.multilabel import ClassViews, is_multilabel, opposite
+from cof_mlflow.analysis.multilabel import ClassViews, images_for_class, is_multilabel, opposite
 from cof_mlflow.analysis.run_tables import Piece, RunTables
 from cof_mlflow.analysis.selection import Selection, counted_edits
 from cof_mlflow.analysis.statistics import ratio_interval, share_interval
@@ -76,12 +76,21 @@ def sum_counts(run: RunTables, by: Sequence[str], selection: Selection) -> pd.Da
     A multi-label model's do not: each of its classes counts, among all images, the edits that make that class cross.
     """
     if is_multilabel(run.images) and ("class" in by or selection.classes):
-        return _sums_by_crossing_class(ClassViews(run.results, run.images), by, selection)
+        return _sums_by_crossing_class(run, by, selection)
     sums = run.total(lambda piece: _sums_of_piece(piece, by, selection)).reset_index()
-    images, (groups, _) = selection.images(run.images), _key_columns(by)
+    return _with_group_sizes(sums, _group_sizes(run.images, by, selection))
+
+
+def _group_sizes(images: pd.DataFrame, by: Sequence[str], selection: Selection) -> pd.DataFrame:
+    images, (groups, _) = selection.images(images), _key_columns(by)
     if not groups:
-        return sums.assign(images=len(images), group_unit_sizes=images["unit_size"].sum())
-    sizes = images.groupby(groups, dropna=False)["unit_size"].agg(images="size", group_unit_sizes="sum").reset_index()
+        return pd.DataFrame({"images": [len(images)], "group_unit_sizes": [images["unit_size"].sum()]})
+    return images.groupby(groups, dropna=False)["unit_size"].agg(images="size", group_unit_sizes="sum").reset_index()
+
+
+def _with_group_sizes(sums: pd.DataFrame, sizes: pd.DataFrame) -> pd.DataFrame:
+    if not (groups := [column for column in sizes if column in GROUPINGS]):
+        return sums.merge(sizes, how="cross")
     return sums.astype(sizes[groups].dtypes).merge(sizes, how="left", on=groups)
 
 
@@ -115,17 +124,27 @@ def _sums_of_piece(piece: Piece, by: Sequence[str], selection: Selection) -> pd.
     return per_image.drop(columns="image_id").groupby(keys, dropna=False).sum()
 
 
-def _sums_by_crossing_class(views: ClassViews, by: Sequence[str], selection: Selection) -> pd.DataFrame:
-    names = [name for name in views.names if name in (selection.classes or [name])]
+def _sums_by_crossing_class(run: RunTables, by: Sequence[str], selection: Selection) -> pd.DataFrame:
+    names = [name for name in run.multilabel_classes if name in (selection.classes or [name])]
     if len(names) > 1 and "class" not in by:
         raise CofError("A multi-label model's classes share their images, so several --class need --by class.")
-    parts = []
-    for name in names or views.names[:1]:
-        results, images = views.view(name)
-        images = images.assign(original_class=name, original_class_id=1)
-        images = images.assign(true_class=images["true_class"].str.replace(opposite(name), f"not {name}", regex=False))
-        parts.append(sum_counts(RunTables(results, images), by, replace(selection, classes=())))
-    return pd.concat(parts, ignore_index=True).head(None if names else 0)
+    summed, selection = names or run.multilabel_classes[:1], replace(selection, classes=())
+
+    def sums_of(piece: Piece) -> pd.DataFrame:
+        views = zip(summed, map(ClassViews(*piece).view, summed), strict=True)
+        pieces = (Piece(results, _all_as(name, images)) for name, (results, images) in views)
+        return pd.concat(_sums_of_piece(one, by, selection) for one in pieces)
+
+    sizes = (_group_sizes(_all_as(name, images_for_class(run.images, name)), by, selection) for name in summed)
+    return _with_group_sizes(run.total(sums_of).reset_index(), pd.concat(sizes)).head(None if names else 0)
+
+
+def _all_as(name: str, images: pd.DataFrame) -> pd.DataFrame:
+    """A multi-label model's view of one class, in which every image counts for that class."""
+    truth = images["true_class"].str.replace(opposite(name), f"not {name}", regex=False)
+    return images.assign(
+        original_class=name, original_class_id=1, shown_class=name, true_class=truth, shown_true_class=truth
+    )
 
 
 def _key_columns(by: Sequence[str]) -> tuple[list[str], list[str]]:

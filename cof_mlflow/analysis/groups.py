@@ -59,14 +59,14 @@ def worst_group(images: pd.DataFrame) -> pd.Series | None:
     return lower.loc[lower["accuracy"].idxmin()] if len(lower) else table.iloc[0]
 
 
-def group_table(images: pd.DataFrame, segments: pd.DataFrame) -> pd.DataFrame:
+def group_table(images: pd.DataFrame, areas: pd.DataFrame) -> pd.DataFrame:
     """The accuracies, with each group's share of each class and of each cue. A look counts above its median."""
     table = group_accuracies(images)
     if table.empty:
         return table
     rows, looks = _grouped(images).set_index("image_id"), look_values(images)
     classes = rows["true_classes"].explode() if rows["true_classes"].notna().any() else rows["true_class"]
-    labels = segments.loc[segments["label"] != UNRECOGNISED].set_index("image_id")["label"]
+    labels = areas.loc[areas["label"] != UNRECOGNISED].set_index("image_id")["label"]
     shares = [
         _presence(classes, rows.index).add_prefix(CLASS_PREFIX),
         _presence(labels, rows.index).add_prefix(CUE_PREFIX),
@@ -101,9 +101,9 @@ def class_from_group(images: pd.DataFrame) -> ClassGuess | None:
     return guess if guess.by_group - guess.overall >= _LEAST_GAIN else None
 
 
-def cues_by_group(images: pd.DataFrame, segments: pd.DataFrame, test: ShortcutTest) -> pd.DataFrame:
+def cues_by_group(images: pd.DataFrame, areas: pd.DataFrame, test: ShortcutTest) -> pd.DataFrame:
     """As `association_table`, with the `group` that each cue tells best, and whether it `gives_group_away`."""
-    table = association_table(images.assign(true_class=images["group"], true_class_id=None), segments, test)
+    table = association_table(images.assign(true_class=images["group"], true_class_id=None), areas, test)
     return table.rename(columns={"class": "group", "gives_class_away": "gives_group_away", "in_class": "in_group"})
 
 

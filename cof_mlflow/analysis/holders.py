@@ -1,8 +1,10 @@
 """Which images have which cues, and what the paper's edits did to them."""
 
+from collections.abc import Sequence
+
 import pandas as pd
 
-from cof_mlflow.analysis.multilabel import ClassViews, is_multilabel, without_side
+from cof_mlflow.analysis.multilabel import ClassViews, without_side
 from cof_mlflow.analysis.run_tables import Piece, RunTables
 from cof_mlflow.analysis.selection import distinct_images, look_values, single_edits
 from cof_mlflow.core.segment import UNRECOGNISED
@@ -10,7 +12,7 @@ from cof_mlflow.core.segment import UNRECOGNISED
 _WHOLE_PICTURE = 0.98  # Runs without `covers_picture` have only the area to go by.
 
 
-def cue_holders(results: pd.DataFrame, images: pd.DataFrame) -> pd.DataFrame:
+def cue_holders(piece: Piece, multilabel_classes: Sequence[str] = ()) -> pd.DataFrame:
     """A row for each cue and each distinct image that has it.
 
     The columns are the image's `class`, whether the cue's mask `covers_picture`, the number of `segments`, the sum of
@@ -19,8 +21,10 @@ def cue_holders(results: pd.DataFrame, images: pd.DataFrame) -> pd.DataFrame:
     Every image has every look that was measured, with no segments. For a multi-label model, an image has a row for
     each class or for its absence.
     """
-    if is_multilabel(images):
-        return pd.concat([cue_holders(rows, own) for _, rows, own in ClassViews(results, images)], ignore_index=True)
+    results, images = piece
+    if multilabel_classes:
+        views = map(ClassViews(results, images).view, multilabel_classes)
+        return pd.concat([cue_holders(Piece(*view)) for view in views], ignore_index=True)
     rows = single_edits(results)
     rows = rows[rows["label"] != UNRECOGNISED]
     rows = rows.assign(covers_picture=rows["covers_picture"].fillna(rows["area"] > _WHOLE_PICTURE).astype(bool))
@@ -49,7 +53,7 @@ def count_holders(run: RunTables) -> pd.DataFrame:
     """For each `label` and `class`: the `images` with the cue, those whose mask is `usable`, and those edits `made`."""
 
     def count(piece: Piece) -> pd.DataFrame:
-        holders = with_pooled(cue_holders(*piece))
+        holders = with_pooled(cue_holders(piece, run.multilabel_classes))
         holders = holders.assign(images=1, usable=~holders["covers_picture"], made=holders["made"].astype(bool))
         holders["class"] = without_side(holders["class"])
         return holders.groupby(["label", "class"], dropna=False)[["images", "usable", "made"]].sum()

@@ -4,7 +4,6 @@ In the view of `cat`, an image's class is `cat` or its absence, and a
 counterfactual is that score crossing the threshold in either direction.
 """
 
-from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
@@ -45,6 +44,8 @@ def images_for_class(images: pd.DataFrame, name: str) -> pd.DataFrame:
     ]
     truth = pd.Series(truly, images.index, "boolean")
     columns = _class_columns("original_class", has_it, name) | _class_columns("true_class", truth, name)
+    if "shown_class" in images:
+        columns |= {"shown_class": columns["original_class"], "shown_true_class": columns["true_class"]}
     return images.assign(
         **columns, original_score=score.where(has_it, 1 - score), correct=truth == has_it, threshold=None
     )
@@ -69,13 +70,10 @@ class ClassViews:
 
     @property
     def names(self) -> list[str]:
-        """The classes that the model gives to some image, edited or not; and always at least one."""
+        """The classes that the model gives to some of these pictures."""
         given = set(self._images["original_classes"].explode())
         reached = (self._scores >= self._threshold).any(axis=0)
-        return [name for name, one in zip(self._names, reached, strict=True) if one or name in given] or self._names[:1]
-
-    def __iter__(self) -> Iterator[tuple[str, pd.DataFrame, pd.DataFrame]]:
-        return ((name, *self.view(name)) for name in self.names)
+        return [name for name, one in zip(self._names, reached, strict=True) if one or name in given]
 
     def view(self, name: str) -> tuple[pd.DataFrame, pd.DataFrame]:
         """The results and the images."""

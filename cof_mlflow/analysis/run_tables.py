@@ -7,11 +7,12 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from cof_mlflow.analysis.multilabel import is_multilabel
+from cof_mlflow.analysis.multilabel import ClassViews, class_names
 from cof_mlflow.analysis.selection import single_edits, with_whole_run_columns
 from cof_mlflow.core.schema import count_rows, read_table
 
 ROWS_PER_PIECE = 50_000
+_SCORES_PER_ROW = 10  # So many scores cost about as much memory as the rest of a row, while they are summed.
 
 
 class Piece(NamedTuple):
@@ -24,11 +25,12 @@ class Piece(NamedTuple):
 class RunTables:
     """`results` are the rows themselves, or their file, which must then outlive this object.
 
-    A small run is one piece. So is a multi-label run, whose view of a class needs all of its images.
+    A small run is one piece.
     """
 
     def __init__(self, results: pd.DataFrame | Path, images: pd.DataFrame) -> None:
-        if isinstance(results, Path) and (count_rows(results) <= ROWS_PER_PIECE or is_multilabel(images)):
+        self._all_classes = class_names(images)
+        if isinstance(results, Path) and count_rows(results) <= self._rows_per_piece:
             results = read_table(results)
         self._results, self.images = results, images
 
@@ -41,9 +43,11 @@ class RunTables:
         if not isinstance(self._results, Path):
             yield Piece(self._results, self.images)
             return
-        size = max(1, ROWS_PER_PIECE * len(self.images) // count_rows(self._results))
+        size = max(1, self._rows_per_piece * len(self.images) // count_rows(self._results))
         for start in range(0, len(self.images), size):
             images = self._images_for_pieces.iloc[start : start + size]
+            if self._all_classes and images["error"].notna().all():  # These have no scores, and no rows.
+                continue
             first, last = images["image_id"].iloc[[0, -1]]
             # The edits were written in this order too, so Parquet's statistics skip nearly all of the file.
             yield Piece(read_table(self._results, [("image_id", ">=", first), ("image_id", "<=", last)]), images)
@@ -65,6 +69,12 @@ class RunTables:
         return added(map(sums_of, self.pieces()))
 
     @cached_property
+    def multilabel_classes(self) -> list[str]:
+        """The classes that a multi-label model gives to some picture, and at least one. Other models have none."""
+        given = {name for piece in self.pieces() for name in ClassViews(*piece).names} if self._all_classes else ()
+        return [name for name in self._all_classes if name in given] or self._all_classes[:1]
+
+    @cached_property
     def by_edit(self) -> pd.DataFrame:
         """For each `label` and `edit`: the single edits that were `tried`, those that were `made`, and the `flips`."""
         return self.total(lambda piece: _count_edits(piece, ["label", "edit"])).reset_index()
@@ -73,6 +83,11 @@ class RunTables:
     def by_image(self) -> pd.DataFrame:
         """The same counts for each `image_id` that has an edit."""
         return self.gather(lambda piece: _count_edits(piece, ["image_id"]).reset_index())
+
+    @property
+    def _rows_per_piece(self) -> int:
+        """A multi-label model's rows hold a score for each class, so fewer fit."""
+        return ROWS_PER_PIECE * _SCORES_PER_ROW // (_SCORES_PER_ROW + len(self._all_classes))
 
     @cached_property
     def _images_for_pieces(self) -> pd.DataFrame:

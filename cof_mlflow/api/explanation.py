@@ -80,7 +80,7 @@ class Explanation:
 
         It also has the accuracy's interval, whether the group `is_small`, and the share of each class and cue.
         """
-        return group_table(self._run.images, self._run.segments)
+        return group_table(self._run.images, self._run.areas)
 
     @property
     def training_segments(self) -> pd.DataFrame:

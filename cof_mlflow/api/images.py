@@ -33,14 +33,13 @@ def list_images(run: str | Explanation, **options: Unpack[ImagesOptions]) -> pd.
     shown_class = images["class"].fillna(images["true_class"])
     known = class_names(images) or [*shown_class.dropna(), *images["original_class"].dropna()]
     _check_names("--class", classes, set(known))
-    _check_names(
-        "--label", labels, {*stored.segments["label"], *cue_kinds(stored.test), *stored.training_segments["label"]}
-    )
+    _check_names("--label", labels, {*stored.areas["label"], *cue_kinds(stored.test), *stored.training_areas["label"]})
     if not options["flipped"] and (probes := set(labels).intersection(probe_labels(stored.test))):
         raise CofError(f"The scan drew '{min(probes)}' itself. To find such marks in the data, scan with --train.")
 
-    held, edits = _holders(stored, labels), counted_edits(stored.results)
-    flips = edits.loc[edits["flip"], ["label", "image_id"]].drop_duplicates()
+    held = _holders(stored, labels)
+    flips = stored.tables.gather(lambda piece: counted_edits(piece.results).query("flip")[["label", "image_id"]])
+    flips = flips.drop_duplicates()
     flips = pd.concat(
         [held.merge(flips), flips[flips["label"].isin({*labels}.intersection(probe_labels(stored.test)))]]
     )
@@ -74,7 +73,7 @@ def _paths(location: str, image_ids: pd.Series) -> list[str | None]:
 
 def _training_holders(stored: StoredRun, labels: list[str], data: DataLike | None) -> pd.DataFrame:
     """The training images with one of these cues: those of the scan's sample, or else of all of `data`."""
-    images, segments, location = stored.training_images, stored.training_segments, stored.summary.training_location
+    images, segments, location = stored.training_images, stored.training_areas, stored.summary.training_location
     if data is None:
         logger.info(f"The scan sampled {len(images)} training images. To search all of them, give --train.")
     else:
@@ -101,7 +100,7 @@ def _check_names(flag: str, wanted: list[str], found: set[str]) -> None:
 
 def _holders(stored: StoredRun, labels: list[str]) -> pd.DataFrame:
     """A row for each `label` and each image that has it. Looks count only where they are asked for."""
-    held = stored.segments[["label", "image_id"]].drop_duplicates()
+    held = stored.areas[["label", "image_id"]].drop_duplicates()
     parts = [held[held["label"].isin(labels)] if labels else held]
     for label in (label for label in labels if label in stored.test.looks):
         if stored.images[["original_class", "true_class"]].isna().all(axis=None):

@@ -11,6 +11,7 @@ from cof_mlflow._util.files import atomically, disk_errors
 from cof_mlflow._util.hashing import digest
 from cof_mlflow._util.log import logger
 from cof_mlflow._util.settings import as_list
+from cof_mlflow.analysis.areas import read_areas
 from cof_mlflow.analysis.associations import association_table
 from cof_mlflow.analysis.multilabel import class_names
 from cof_mlflow.api.declaring import takes_options
@@ -26,7 +27,6 @@ from cof_mlflow.config.shortcut_test import (
     probe_labels,
     read_stored_test,
 )
-from cof_mlflow.core.schema import read_table
 from cof_mlflow.core.segment import CONTEXT, LOOK_PREFIX, REMAINDERS
 from cof_mlflow.execution.compute import judge_results
 from cof_mlflow.execution.survey import Survey
@@ -65,7 +65,7 @@ def review(run: str | Explanation, **options: Unpack[ReviewOptions]) -> Explanat
     stored = open_own_run(run, options["name"]) if stored.has_model else stored
     if stored.is_deleted():
         raise CofError(f"The run {stored.run_id} is deleted. Restore it first.")
-    labels = {*stored.segments["label"], *stored.training_segments["label"], *cue_kinds(stored.test), CONTEXT}
+    labels = {*stored.areas["label"].unique(), *stored.training_areas["label"], *cue_kinds(stored.test), CONTEXT}
     names = _new_names(options["rename"], labels, stored.test)
     expect = _expected(options["expect"], labels, names, stored)
     if not (names or expect or options["out"]):
@@ -165,7 +165,7 @@ def _log_review(
         if stored.has_model:
             log_results(run, about, results, stored.model_id, None if old.private else samples_from_thumbnails)
         else:
-            table = association_table(stored.images, read_table(folder / "segments.parquet"), test)
+            table = association_table(stored.images, read_areas(folder / "segments.parquet"), test)
             log_survey(run, about, Survey(test, data, folder, stored.images, table, suggested, {}), private=old.private)
     return StoredRun(run.run_id, files, None if stored.lost_functions else test)
 

@@ -52,7 +52,8 @@ def show(run: str | Explanation, image_id: str | int, **options: Unpack[ShowOpti
     if out is not None and str(dataset.items[0].source) == str(Path(out).expanduser().resolve()):
         raise CofError(f"{out} is the image itself. Choose another --out.")
 
-    image_results = stored.results[stored.results["image_id"] == image["image_id"]]
+    nearby = stored.tables.piece_with([image["image_id"]]).results
+    image_results = nearby[nearby["image_id"] == image["image_id"]]
     rows, sets = counted_edits(image_results), flipping_sets(image_results)
     # A pasted cue, and a look that imitates its donor, cannot be drawn from this one image.
     needs_donor = rows["donor_id"].notna() & ~rows["label"].isin(label for label in LOOKS if not LOOKS[label].imitate)

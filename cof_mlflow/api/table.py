@@ -83,7 +83,7 @@ def _class_cues(stored: StoredRun, options: TableOptions, classes: list[str], la
     if any(options[key] for key in ("by", "edit", "only", "min_frequency", "sets", "verdict", "position")):  # type: ignore[literal-required]
         raise CofError("This scan had no model, so its table takes only --class, --label, --min-images and --top.")
     check_positive(top=options["top"])
-    table = association_table(stored.images, stored.segments, stored.test)
+    table = association_table(stored.images, stored.areas, stored.test)
     table = with_cue_names(table, stored.summary.concept_names)
     for column, wanted in (("class", classes), ("label", labels)):
         table = table[table[column].isin(wanted)] if wanted else table

@@ -1,6 +1,6 @@
 """The tables that a run stores, and their Parquet files."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from enum import StrEnum
 from pathlib import Path
@@ -140,8 +140,8 @@ QUESTIONS = _schema(
     edit=pa.string(),
     images=pa.int64(),  # The images with the cue that its trials could use.
     cue_images=pa.int64(),  # The images with the cue in all classes.
-    edited=pa.int64(),  # If its change is one of the test's edits: the images in which those were made,
-    flipped=pa.int64(),  # and the images that any of them flipped.
+    edited=pa.int64(),  # The images in which its change was made without a control, as the test's edits are,
+    flipped=pa.int64(),  # and those of them that it flipped.
     neutralised=pa.list_(pa.string()),  # The findings that were taken out of its pictures, each by its `cue`.
 )
 
@@ -240,7 +240,27 @@ def count_rows(path: Path) -> int:
 def read_table(path: Path, filters: Filters | None = None) -> pd.DataFrame:
     """Read one of a run's Parquet files, unless a newer release wrote it. Missing columns are filled with nulls."""
     _checked_metadata(path)
-    table = read_rows(path, filters)
+    return _with_all_columns(read_rows(path, filters), path)
+
+
+def read_in_parts(path: Path) -> Iterator[pd.DataFrame]:
+    """As `read_table`, some thousand rows at a time. There is always at least one part."""
+    _checked_metadata(path)
+    with pq.ParquetFile(path) as file:
+        if not file.metadata.num_rows:
+            yield _with_all_columns(file.schema_arrow.empty_table(), path)
+        for batch in file.iter_batches(_ROWS_PER_GROUP, use_threads=False):
+            yield _with_all_columns(pa.Table.from_batches([batch]), path)
+
+
+def copy_table(source: Path, folder: Path, change: Callable[[pd.DataFrame], pd.DataFrame]) -> None:
+    """Copies one of a run's files into `folder`, part by part, with a change that each row gets by itself."""
+    with table_writer(folder / source.name, schema := _SCHEMAS_BY_FILE[source.name]) as add:
+        for part in read_in_parts(source):
+            add(_to_arrow(change(part), schema))
+
+
+def _with_all_columns(table: pa.Table, path: Path) -> pd.DataFrame:
     for column in _SCHEMAS_BY_FILE[path.name]:
         if column.name not in table.column_names:
             table = table.append_column(column, pa.nulls(len(table), column.type))
@@ -249,8 +269,17 @@ def read_table(path: Path, filters: Filters | None = None) -> pd.DataFrame:
 
 def read_with_training(path: Path, filters: Filters | None = None) -> pd.DataFrame:
     """A run's images or segments, followed by those of its training images if it has any."""
+    return joined(read_table(file, filters) for file in with_training_file(path))
+
+
+def with_training_file(path: Path) -> list[Path]:
     training = path.with_name(f"training_{path.name}")
-    tables = [read_table(file, filters) for file in (path, training) if file is path or file.exists()]
+    return [path, training] if training.exists() else [path]
+
+
+def joined(tables: Iterable[pd.DataFrame]) -> pd.DataFrame:
+    """One after the other. Empty ones are left out, since they would change the columns' types."""
+    tables = list(tables)
     return pd.concat([table for table in tables if len(table)] or tables[:1], ignore_index=True)
 
 

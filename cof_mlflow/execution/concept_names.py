@@ -11,12 +11,11 @@ from cof_mlflow._util.errors import CofError, ImageError
 from cof_mlflow._util.hashing import digest
 from cof_mlflow._util.log import logger
 from cof_mlflow._util.progress import progress
-from cof_mlflow.analysis.associations import segment_areas
+from cof_mlflow.analysis.areas import label_areas, read_areas, read_regions
 from cof_mlflow.config.shortcut_test import ShortcutTest, concepts_by_label, discover_of
-from cof_mlflow.core.schema import read_with_training
+from cof_mlflow.core.schema import with_training_file
 from cof_mlflow.core.segment import CueKind
 from cof_mlflow.datasets.dataset import Dataset
-from cof_mlflow.imaging import rle
 from cof_mlflow.naming.choosing import EXAMPLES, Example, clear_winner
 from cof_mlflow.naming.siglip import MODEL, Siglip
 from cof_mlflow.naming.vocabulary import built_in_phrases
@@ -24,17 +23,16 @@ from cof_mlflow.naming.vocabulary import built_in_phrases
 _MAX_NAMED, _MAX_CLASSES = 8, 50
 
 
-def examples_of(label: str, segments: pd.DataFrame, dataset: Dataset, count: int) -> Iterator[Example]:
+def examples_of(label: str, areas: pd.DataFrame, folder: Path, dataset: Dataset, count: int) -> Iterator[Example]:
     """Typical images with the label, each with its mask. Those with the smallest and the largest masks come last."""
-    own = segments[segments["label"] == label]
-    areas = segment_areas(own).set_index("image_id")["area"]
-    is_typical = areas.between(*areas.quantile([0.4, 0.9]))
-    chosen = sorted(areas.index, key=lambda image_id: (not is_typical[image_id], digest(image_id)))[:count]
+    own = label_areas(areas[areas["label"] == label]).set_index("image_id")["area"]
+    is_typical = own.between(*own.quantile([0.4, 0.9])).to_dict()
+    chosen = sorted(is_typical, key=lambda image_id: (not is_typical[image_id], digest(image_id)))[:count]
     items = {item.image_id: item for item in dataset.all_items if item.image_id in chosen}
+    regions = read_regions(folder, label, chosen)
     for image_id in chosen:
-        masks = [mask | {"size": list(mask["size"])} for mask in own.loc[own["image_id"] == image_id, "mask"]]
         with suppress(ImageError):
-            yield items[image_id].load(), rle.region(rle.union(masks)).mask
+            yield items[image_id].load(), regions[image_id].mask
 
 
 def name_concepts(
@@ -45,14 +43,14 @@ def name_concepts(
     nameless = [label for label in labels if label in concepts and not concepts[label].name][:_MAX_NAMED]
     if not (kind and kind.suggest_names and nameless):
         return {}, {}
-    segments, names = read_with_training(folder / "segments.parquet", [("label", "in", nameless)]), {}
+    areas, names = read_areas(*with_training_file(folder / "segments.parquet")), {}
     general = list(dict.fromkeys([*built_in_phrases(), *test.vocabulary]))
     phrases = general + sorted(_class_words(images).difference(map(_plain, general)))
     try:
         model = Siglip()
         with progress("Naming", len(nameless)) as advance:
             for label in nameless:
-                concept, examples = concepts[label], list(examples_of(label, segments, dataset, EXAMPLES))
+                concept, examples = concepts[label], list(examples_of(label, areas, folder, dataset, EXAMPLES))
                 # Rock resembles the class `climbing`, and is not its subject.
                 usable = general if concept.kind in (CueKind.BACKGROUND, CueKind.ARTEFACT) else phrases
                 if name := clear_winner(model, examples, concept, usable):

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from cof_mlflow.analysis.associations import segment_areas
+from cof_mlflow.analysis.areas import label_areas
 from cof_mlflow.analysis.holders import cue_holders, with_pooled
 from cof_mlflow.analysis.multilabel import without_side
 from cof_mlflow.analysis.run_tables import Piece, RunTables
@@ -28,7 +28,7 @@ class Training(NamedTuple):
     """The tables of a scan's training images."""
 
     images: pd.DataFrame
-    segments: pd.DataFrame
+    areas: pd.DataFrame
 
 
 @dataclass(frozen=True)
@@ -47,10 +47,10 @@ def gather_facts(run: RunTables, test: ShortcutTest, class_count: int, training:
         class_names.update(explained_images(images)[["class", "original_class"]].drop_duplicates().to_numpy())
     if pool.has_units:  # Which image stands for a unit is known only once all pieces are in.
         for piece in run.pieces():
-            pool.add_holders(cue_holders(*piece))
+            pool.add_holders(cue_holders(piece, run.multilabel_classes))
 
     def take_in(piece: Piece) -> pd.DataFrame:
-        holders = cue_holders(*piece)
+        holders = cue_holders(piece, run.multilabel_classes)
         if not pool.has_units:
             pool.add_holders(holders)
         usable = holders[~holders["covers_picture"]]
@@ -95,7 +95,7 @@ def _stands_for_unit(pool: ImagePool, label: str, side: object, image_id: str) -
 
 def _with_training(cues: list[Cue], pool: ImagePool, test: ShortcutTest, training: Training) -> list[Cue]:
     """The cues with their `training_classes`, and after them those that only the training images have."""
-    areas, by_label = segment_areas(training.segments), {cue.label: cue for cue in cues}
+    areas, by_label = label_areas(training.areas), {cue.label: cue for cue in cues}
     holders = dict(list(areas[areas["area"] < WHOLE_PICTURE].groupby("label")["image_id"]))
     marks = {label for label, concept in concepts_by_label(test).items() if concept.layer == "mark"}
     for label, image_ids in (holders | dict.fromkeys(test.looks, training.images["image_id"])).items():

@@ -7,6 +7,7 @@ import pandas as pd
 import pyarrow as pa
 
 from cof_mlflow._util.log import logger
+from cof_mlflow.analysis.areas import read_areas
 from cof_mlflow.analysis.run_tables import RunTables
 from cof_mlflow.core import schema
 from cof_mlflow.core.schema import Role
@@ -37,8 +38,10 @@ def run_control_rounds(
         _write_trials(folder, pd.DataFrame(), pd.DataFrame())
         return [], False
     edits = RunTables(folder / "results.parquet", schema.read_table(folder / "images.parquet"))
-    files = (folder / f"training_{name}.parquet" for name in Training._fields)
-    training = Training(*map(schema.read_table, files)) if dataset.training else None
+    training = None
+    if dataset.training:
+        images = schema.read_table(folder / "training_images.parquet")
+        training = Training(images, read_areas(folder / "training_segments.parquet"))
     facts = gather_facts(edits, test, explainer.classifier.class_count, training)
     planner, answers = Planner(facts, test), Answers(edits.images)
     shards, rounds, read = list[Shard](), count(1), set[str]()

@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 
 from cof_mlflow._util.errors import ImageError
 from cof_mlflow._util.progress import progress
+from cof_mlflow.analysis.areas import read_areas
 from cof_mlflow.analysis.associations import association_table
 from cof_mlflow.analysis.warnings import data_warnings
 from cof_mlflow.config.shortcut_test import ShortcutTest
@@ -67,6 +68,6 @@ def survey_dataset(dataset: Dataset, test: ShortcutTest, segmentation: Segmentat
             add_images(pa.Table.from_pylist([row], schema.IMAGES))
             advance()
     images = read_table(folder / "images.parquet")
-    table = association_table(images, read_table(folder / "segments.parquet"), test)
+    table = association_table(images, read_areas(folder / "segments.parquet"), test)
     names, notes = name_concepts(table.loc[table["gives_class_away"], "label"], test, dataset, images, folder)
     return Survey(test, dataset, folder, images, table, names, notes)

@@ -1,9 +1,11 @@
 """A run's findings, and what another run must show to accept or to clear one."""
 
+from collections.abc import Iterator
 from typing import NamedTuple, Protocol
 
 import pandas as pd
 
+from cof_mlflow._util.hashing import digest
 from cof_mlflow.analysis.run_tables import RunTables
 from cof_mlflow.analysis.selection import distinct_images
 from cof_mlflow.config.shortcut_test import (
@@ -44,12 +46,9 @@ class Run(Protocol):
     def out_of_budget(self) -> bool: ...
     @property
     def tables(self) -> RunTables: ...
-    @property
-    def segments(self) -> pd.DataFrame: ...
+    def segments_in_parts(self) -> Iterator[pd.DataFrame]: ...
     @property
     def training_images(self) -> pd.DataFrame: ...
-    @property
-    def training_segments(self) -> pd.DataFrame: ...
     @property
     def questions(self) -> pd.DataFrame: ...
     @property
@@ -150,11 +149,11 @@ def _answers_alike(run: Run, origin: Run) -> bool:
     return bool(agree.mean() >= 1 - MAX_MISSING)
 
 
-def _masks(run: Run, label: str) -> set[tuple[str, str]]:
-    """The cue's masks, each with its image's content. The context depends on the masks of all cues."""
-    masks = set[tuple[str, str]]()
-    for images, segments in ((run.tables.images, run.segments), (run.training_images, run.training_segments)):
+def _masks(run: Run, label: str) -> set[str]:
+    """A digest of each of the cue's masks with its image's content. The context depends on the masks of all cues."""
+    masks, images = set[str](), pd.concat([run.tables.images, run.training_images])
+    hashes = dict(zip(images["image_id"], images["content_hash"], strict=True))
+    for segments in run.segments_in_parts():
         own = segments if label in REMAINDERS else segments[segments["label"] == label]
-        own = own.merge(images[["image_id", "content_hash"]])
-        masks.update(zip(own["content_hash"], own["mask"].map(str), strict=True))
+        masks.update(digest(hashes[name], str(mask)) for name, mask in zip(own["image_id"], own["mask"], strict=True))
     return masks

@@ -10,11 +10,12 @@ from cof_mlflow._util.hashing import slug
 from cof_mlflow._util.log import logger
 from cof_mlflow._util.redaction import redact_uri
 from cof_mlflow._util.sheets import as_csv
+from cof_mlflow.analysis.areas import read_areas
 from cof_mlflow.analysis.associations import association_table
 from cof_mlflow.analysis.cof import by_label, count_table, rank
 from cof_mlflow.analysis.sets import set_table
 from cof_mlflow.config.shortcut_test import ShortcutTest, searches_further
-from cof_mlflow.core.schema import Role, read_table
+from cof_mlflow.core.schema import Role
 from cof_mlflow.datasets.dataset import Dataset
 from cof_mlflow.execution.compute import RunResults
 from cof_mlflow.pipeline.editor import Editor
@@ -144,8 +145,8 @@ def _standard_tables(results: RunResults) -> dict[str, pd.DataFrame]:
         for name, by in groupings.items()
     }
     if results.verdicts.kinds and "cof_by_true_class" in tables:
-        segments = read_table(results.folder / "segments.parquet")
-        tables["class_cues"] = association_table(results.tables.images, segments, results.test)
+        areas = read_areas(results.folder / "segments.parquet")
+        tables["class_cues"] = association_table(results.tables.images, areas, results.test)
     if searches_further(results.test):
         tables["label_sets"] = set_table(results.tables)
     return tables

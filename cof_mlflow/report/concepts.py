@@ -9,12 +9,12 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
+from cof_mlflow.analysis.areas import read_areas, read_regions
 from cof_mlflow.analysis.selection import explained_images
 from cof_mlflow.config.shortcut_test import ShortcutTest, concepts_by_label
-from cof_mlflow.core.schema import read_with_training
+from cof_mlflow.core.schema import read_with_training, with_training_file
 from cof_mlflow.datasets.dataset import Dataset
 from cof_mlflow.execution.concept_names import examples_of, names_a_class
-from cof_mlflow.imaging import rle
 from cof_mlflow.imaging.region import Region
 from cof_mlflow.report.pictures import outlined
 from cof_mlflow.report.summary import ConceptSummary
@@ -32,10 +32,10 @@ def describe_concepts(
         return []
     explained = explained_images(read_with_training(folder / "images.parquet")).set_index("image_id")
     classes = explained["true_class" if explained["true_class"].notna().any() else "class"]
-    segments, described = read_with_training(folder / "segments.parquet"), []
+    areas, described = read_areas(*with_training_file(folder / "segments.parquet")), []
     for label, concept in concepts.items():
-        own = segments[segments["label"] == label].drop_duplicates("image_id")
-        regions = map(rle.region, own["mask"][:: 1 + len(own) // _PLACED_IMAGES])
+        own = areas[areas["label"] == label].drop_duplicates("image_id")
+        regions = read_regions(folder, label, own["image_id"][:: 1 + len(own) // _PLACED_IMAGES]).values()
         places = pd.DataFrame([(region.position, region.area) for region in regions], columns=["position", "area"])
         usual = places["position"].value_counts(normalize=True).head(1)
         counts = classes[own["image_id"]].value_counts().head(_MAX_CLASSES)
@@ -58,12 +58,13 @@ def describe_concepts(
 
 def save_examples(test: ShortcutTest, dataset: Dataset, folder: Path) -> None:
     """Save a strip of examples for each concept."""
-    concepts = concepts_by_label(test)
-    segments = read_with_training(folder / "segments.parquet") if concepts else None
+    if not (concepts := concepts_by_label(test)):
+        return
+    areas = read_areas(*with_training_file(folder / "segments.parquet"))
     for label, concept in concepts.items():
         tiles = [
             outlined(cv2.resize(image, (_TILE, _TILE), interpolation=cv2.INTER_AREA), Region.of(mask))
-            for image, mask in examples_of(label, segments, dataset, _EXAMPLES)
+            for image, mask in examples_of(label, areas, folder, dataset, _EXAMPLES)
         ]
         if tiles:
             strip = np.hstack([np.pad(tile, ((0, 0), (_GAP, 0), (0, 0)), constant_values=255) for tile in tiles])

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from cof_mlflow.analysis.areas import read_areas
 from cof_mlflow.analysis.groups import (
     CLASS_PREFIX,
     CUE_PREFIX,
@@ -18,7 +19,6 @@ from cof_mlflow.analysis.groups import (
 )
 from cof_mlflow.analysis.run_tables import RunTables
 from cof_mlflow.config.shortcut_test import ShortcutTest
-from cof_mlflow.core.schema import read_table
 from cof_mlflow.core.segment import CueKind
 from cof_mlflow.report.formats import as_records, percent
 from cof_mlflow.report.summary import Point
@@ -31,11 +31,9 @@ _MOST_GROUPS, _MOST_CLASSES, _MOST_CUES, _MOST_FINDINGS = 50, 3, 5, 2
 class GroupReport:
     """Of a run whose images have groups. `names` say what its cues look like."""
 
-    def __init__(
-        self, images: pd.DataFrame, segments: pd.DataFrame, test: ShortcutTest, names: Mapping[str, str]
-    ) -> None:
+    def __init__(self, images: pd.DataFrame, areas: pd.DataFrame, test: ShortcutTest, names: Mapping[str, str]) -> None:
         self.column, self._images, self._names = test.columns.group, images, names
-        self.tables = {"groups": group_table(images, segments), "group_cues": cues_by_group(images, segments, test)}
+        self.tables = {"groups": group_table(images, areas), "group_cues": cues_by_group(images, areas, test)}
         self._telling = self.tables["group_cues"].query("gives_group_away")
         self._lines = [*self._accuracy(), *self._class_from_group(), *self._group_from_cues()]
         self._findings: list[str] = []
@@ -112,4 +110,4 @@ def _with_interval(row: Mapping[str, float]) -> str:
 def group_report(
     images: pd.DataFrame, folder: Path, test: ShortcutTest, names: Mapping[str, str]
 ) -> GroupReport | None:
-    return GroupReport(images, read_table(folder / "segments.parquet"), test, names) if has_groups(images) else None
+    return GroupReport(images, read_areas(folder / "segments.parquet"), test, names) if has_groups(images) else None

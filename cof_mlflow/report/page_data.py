@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from cof_mlflow.analysis.cof import sum_counts
-from cof_mlflow.analysis.multilabel import ClassViews, is_multilabel
+from cof_mlflow.analysis.multilabel import is_multilabel
 from cof_mlflow.analysis.run_tables import Piece, RunTables
 from cof_mlflow.analysis.selection import (
     ONLY,
@@ -70,7 +70,7 @@ def _scope(run: RunTables, selection: Selection) -> dict[str, Any]:
     if is_multilabel(run.images):
         tables["classes"] = pd.DataFrame(
             {
-                "class": [None, *ClassViews(run.results, run.images).names],
+                "class": [None, *run.multilabel_classes],
                 "size": len(images),
                 "unit_sizes": images["unit_size"].sum(),
             }

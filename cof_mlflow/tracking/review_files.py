@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from cof_mlflow.core.schema import read_table, write_table
+from cof_mlflow.core.schema import copy_table, read_table, write_table
 from cof_mlflow.execution.compute import RunResults
 from cof_mlflow.report.artifacts import save_samples
 from cof_mlflow.report.concepts import CONCEPTS_FOLDER
@@ -24,11 +24,11 @@ from cof_mlflow.tracking.stored_run import StoredRun
 
 def copy_files(run: StoredRun, names: Mapping[str, str], folder: Path) -> None:
     shutil.copy(run.file("images.parquet"), folder)
-    write_table(_renamed(run.segments, names), folder / "segments.parquet")
-    write_table(_renamed_results(run.results, names), folder / "results.parquet")
+    copy_table(run.file("segments.parquet"), folder, lambda rows: _renamed(rows, names))
+    copy_table(run.file("results.parquet"), folder, lambda rows: _renamed_results(rows, names))
     if run.summary.training_location:
         shutil.copy(run.file("training_images.parquet"), folder)
-        write_table(_renamed(run.training_segments, names), folder / "training_segments.parquet")
+        copy_table(run.file("training_segments.parquet"), folder, lambda rows: _renamed(rows, names))
     if run.has_model:  # Cues that get one name keep their own questions, so joining them hides no finding.
         write_table(_renamed(run.questions, names), folder / "questions.parquet")
         write_table(run.trials, folder / "trials.parquet")

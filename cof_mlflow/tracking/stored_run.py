@@ -2,6 +2,7 @@
 
 import re
 import tempfile
+from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 
@@ -12,9 +13,10 @@ from mlflow.entities import Run
 from mlflow.exceptions import MlflowException
 
 from cof_mlflow._util.errors import CofError, format_names
+from cof_mlflow.analysis.areas import read_areas
 from cof_mlflow.analysis.run_tables import RunTables
 from cof_mlflow.config.shortcut_test import ShortcutTest, cue_kinds, read_stored_test
-from cof_mlflow.core.schema import SEGMENTS, read_table, to_frame
+from cof_mlflow.core.schema import SEGMENTS, read_in_parts, read_table, to_frame
 from cof_mlflow.report.summary import Summary
 from cof_mlflow.tracking import upgrade
 from cof_mlflow.tracking.errors import is_missing, mlflow_errors, store_name
@@ -127,6 +129,20 @@ class StoredRun:
         if self.summary.training_location:
             return read_table(self.file("training_segments.parquet"))
         return to_frame(SEGMENTS.empty_table())
+
+    @cached_property
+    def areas(self) -> pd.DataFrame:
+        return read_areas(self.file("segments.parquet"))
+
+    @cached_property
+    def training_areas(self) -> pd.DataFrame:
+        return read_areas(self.file("training_segments.parquet")) if self.summary.training_location else self.areas[:0]
+
+    def segments_in_parts(self) -> Iterator[pd.DataFrame]:
+        """Those of the run's images, and then those of its training images."""
+        yield from read_in_parts(self.file("segments.parquet"))
+        if self.summary.training_location:
+            yield from read_in_parts(self.file("training_segments.parquet"))
 
     @cached_property
     def tables(self) -> RunTables:
