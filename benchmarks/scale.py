@@ -17,6 +17,7 @@ from PIL import Image, ImageOps
 from pycocotools import mask as coco_mask
 from sklearn.datasets import load_sample_image
 from sklearn.linear_model import LogisticRegression
+from sklearn.multiclass import OneVsRestClassifier
 
 SAMPLE, PHOTOS = Image.fromarray(load_sample_image("china.jpg")), 20
 COMMAND = ("explain", "--model", "models:/trivial/1", "--classes", "folders", "--edit", "blur")
@@ -35,13 +36,15 @@ def write(folder: str, count: int, size: tuple[int, int]) -> list[Path]:
     return files
 
 
-def register() -> None:
-    rows = np.stack([np.ravel(crop(number, (32, 32))) / 255 for number in range(200)])
-    estimator = LogisticRegression(max_iter=1000).fit(rows, np.arange(200) % 2)
-    metadata = {"cof": {"preprocess": "unit", "resize": 32}}
+def trivial_inputs() -> np.ndarray:
+    return np.stack([np.ravel(crop(number, (32, 32))) / 255 for number in range(200)])
+
+
+def log(name: str, estimator: object, **settings: object) -> None:
+    metadata = {"cof": {"preprocess": "unit", "resize": 32} | settings}
     # Not with skops, which imports every installed framework when it loads, and would hide our cost behind that.
     options = {"serialization_format": "cloudpickle", "metadata": metadata, "pip_requirements": []}
-    mlflow.sklearn.log_model(estimator, name="trivial", registered_model_name="trivial", **options)
+    mlflow.sklearn.log_model(estimator, name=name, registered_model_name=name, **options)
 
 
 def write_masks(files: list[Path], width: int, height: int, out: str, each: int = 30, labels: int = 10) -> None:
@@ -60,14 +63,23 @@ def write_masks(files: list[Path], width: int, height: int, out: str, each: int 
     Path(out).write_text(json.dumps({"images": images, "annotations": annotations, "categories": categories}))
 
 
-def many_images() -> None:
+def many_images(fewest: int, *command: object) -> None:
+    """Each image has nine segments."""
     costs = []
-    for count in (20_000, 200_000):
+    for count in (fewest, 10 * fewest):
         write(f"many-{count}", count, (64, 48))
-        costs.append(timing.cof(*COMMAND, "--data", f"many-{count}", "--segmenter", "grid:3"))
-        print(f"{count} images of 9 segments: {costs[-1].seconds:.1f} s, {costs[-1].peak_mb:.0f} MB", flush=True)
+        costs.append(timing.cof(*command, "--data", f"many-{count}"))
+        print(f"{count} images: {costs[-1].seconds:.1f} s, {costs[-1].peak_mb:.0f} MB", flush=True)
     few, many = costs
     print(f"Ratios: {many.seconds / few.seconds:.2f} in time, {many.peak_mb / few.peak_mb:.2f} in memory")
+
+
+def many_images_with_ten_classes_each(fewest: int) -> None:
+    rows, classes = trivial_inputs(), [f"class {number}" for number in range(10)]
+    truth = np.random.default_rng(0).random((len(rows), len(classes))) < 0.3
+    estimator = OneVsRestClassifier(LogisticRegression(max_iter=1000)).fit(rows, truth)
+    log("multilabel", estimator, outputs="multilabel", classes=classes)
+    many_images(fewest, "explain", "--model", "models:/multilabel/1", "--segmenter", "grid:3")
 
 
 def many_labels() -> None:
@@ -99,14 +111,26 @@ def large_photos() -> None:
         )
 
 
-if __name__ == "__main__":
-    parts = {"many": many_images, "labels": many_labels, "large": large_photos}
+def main() -> None:
+    parts = {
+        "many": lambda: many_images(options.images, *COMMAND, "--segmenter", "grid:3"),
+        "multilabel": lambda: many_images_with_ten_classes_each(options.images),
+        # A grid stands in for the concepts, whose backbone would take hours. All that reads the segments is the same.
+        "scan": lambda: many_images(options.images, "scan", *COMMAND[1:], "--segmenter", "grid:3"),
+        "labels": many_labels,
+        "large": large_photos,
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=parts)
-    only = parser.parse_args().only
+    parser.add_argument("--images", type=int, default=20_000, help="the smaller of two runs, of which one is tenfold")
+    options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         timing.use_scratch(scratch)
-        register()
+        log("trivial", LogisticRegression(max_iter=1000).fit(trivial_inputs(), np.arange(200) % 2))
         print(f"cof --help: {timing.cof('--help').seconds:.2f} s")
-        for part in [only] if only else parts:
+        for part in [options.only] if options.only else parts:
             parts[part]()
+
+
+if __name__ == "__main__":
+    main()
