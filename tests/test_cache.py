@@ -25,13 +25,16 @@ def corner(image):
     log("segment")
     return [Segment("corner", image[..., 1] == 0)]
 
-def by_name(image, context):
-    return corner(image)
+def by_file(image):
+    return [Segment(open("label.txt").read(), image[..., 1] == 0)]
 
 def speckle(image, segment, context):
     log("edit")
     return context.rng.integers(0, 256, image.shape)
 """
+
+
+CACHED = {"kind": "python", "file": "mine.py", "function": "corner", "cache": True}
 
 
 @pytest.fixture
@@ -50,7 +53,7 @@ def calls(tmp_path):
 
 def test_a_second_version_segments_and_edits_nothing(model, name, data, calls):
     edit = {"kind": "python", "file": "mine.py", "function": "speckle", "cache": True}
-    options = {"segmenter": "python:mine.py:corner", "edit": edit}
+    options = {"segmenter": CACHED, "edit": edit}
     first = untracked_run(model, data, **options)
     assert calls().count("segment") == 8
     log_sklearn(name)
@@ -61,8 +64,8 @@ def test_a_second_version_segments_and_edits_nothing(model, name, data, calls):
 
 
 def test_the_key_follows_the_pixels_and_the_code(data, tmp_path, calls):
-    def segmented(folder=data, function="corner"):
-        segment(folder, segmenter=f"python:mine.py:{function}", out="out")
+    def segmented(folder=data):
+        segment(folder, segmenter=CACHED, out="out")
         return len(calls())
 
     assert segmented() == 8
@@ -73,16 +76,24 @@ def test_the_key_follows_the_pixels_and_the_code(data, tmp_path, calls):
     assert segmented() == 8
     (tmp_path / "neighbour.py").write_text("")
     (tmp_path / "mine.py").write_text(PLUGIN + "import neighbour")
-    assert segmented() == segmented() == 8
-    assert segmented(function="by_name") == segmented(function="by_name") == 8
+    assert (segmented(), segmented()) == (8, 0)
+    (tmp_path / "neighbour.py").write_text("# changed")
+    assert segmented() == 8
+
+
+def test_a_plug_in_that_reads_a_changed_file_gives_new_segments_by_default(model, data, tmp_path, calls):
+    for label in ("old", "new"):
+        (tmp_path / "label.txt").write_text(label)
+        run = untracked_run(model, data, segmenter="python:mine.py:by_file")
+        assert set(run.results.query("role == 'segment'")["label"]) == {label}
 
 
 def test_a_damaged_entry_is_made_again(data, tmp_path, calls):
-    first = segment(data, segmenter="python:mine.py:corner", out="out")
+    first = segment(data, segmenter=CACHED, out="out")
     with diskcache.Cache(tmp_path / "cache/entries") as entries:
         for length, key in enumerate(list(entries)):
             entries[key] = entries[key][: length * 5] if length else ["This is stored as a pickle."]
-    assert_frame_equal(segment(data, segmenter="python:mine.py:corner", out="out"), first)
+    assert_frame_equal(segment(data, segmenter=CACHED, out="out"), first)
     assert len(calls()) == 16
 
 
@@ -110,7 +121,7 @@ def test_what_was_used_longest_ago_makes_room(monkeypatch):
 
 
 def test_the_command_shows_the_cache_and_clears_nothing_else(data, tmp_path, calls, cof, monkeypatch):
-    segment(data, segmenter="python:mine.py:corner", out="out")
+    segment(data, segmenter=CACHED, out="out")
     (mine := tmp_path / "cache/notes.txt").touch()
     assert "The limit is 10 GB (COF_CACHE_GB).\n  segments: 8" in cof("cache")[1]
     assert cof("cache", "--clear")[0] == 0 and list(mine.parent.iterdir()) == [mine]
@@ -122,5 +133,5 @@ def test_the_command_shows_the_cache_and_clears_nothing_else(data, tmp_path, cal
 def test_a_damaged_index_stops_no_run(data, tmp_path, calls, capsys):
     (tmp_path / "cache/entries").mkdir(parents=True)
     (tmp_path / "cache/entries/cache.db").write_text("This is no database. " * 100)
-    assert len(segment(data, segmenter="python:mine.py:corner", out="out"))
+    assert len(segment(data, segmenter=CACHED, out="out"))
     assert capsys.readouterr().err.count("cof cache --clear") == 1

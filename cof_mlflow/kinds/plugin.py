@@ -22,8 +22,7 @@ class Plugin(Kind):
     kind: str = "python"
     file: ExistingPath | None = None
     function: str | Callable[..., Any]
-    # Whether to cache its results on disk. By default only a segmenter is cached, and only if it is in a file, takes no
-    # `context` and imports no neighbouring file.
+    # Whether to cache its results on disk. That is off by default, since no key can see the files that it reads.
     cache: bool | None = None
 
     @classmethod
@@ -62,17 +61,13 @@ class Plugin(Kind):
             raise CofError(f"The plug-in '{self.function}' is not in a file on this machine, so it cannot run again.")
         return load_function(self.file, self.function)
 
-    def neighbours(self) -> list[Path]:
-        """The Python files in the plug-in's folder that it imports."""
-        return imported_neighbours(self.file) if self.file else []
-
     def code_digest(self) -> str:
         return digest(self.identity())
 
     def identity(self) -> dict[str, Any]:
         if callable(self.function):
             return {"kind": self.kind, "function": self._function_digest}
-        helpers = [path_digest(file) for file in self.neighbours()]
+        helpers = [path_digest(file) for file in imported_neighbours(self.file)] if self.file else []
         return super().identity() | ({"helpers": helpers} if helpers else {})
 
     @cached_property

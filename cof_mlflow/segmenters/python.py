@@ -12,10 +12,8 @@ class PythonSegmenter(Plugin, SegmenterKind):
     def build(self) -> Segmenter:
         function = self.load()
         segmenter = FunctionSegmenter(self.name, function)
-        # With `context` a function may read files of its own, whose changes no cache key could see.
-        if takes_context(function):
-            if self.cache:
+        if self.cache:
+            if takes_context(function):
                 raise CofError(f"{self.name} takes `context`, so its segments cannot be cached by the image's content.")
-        elif self.cache or (self.cache is None and self.file and not self.neighbours()):
             segmenter.cache_key = self.code_digest()
         return segmenter
