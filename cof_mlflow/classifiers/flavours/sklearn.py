@@ -26,11 +26,11 @@ def load_sklearn(folder: Path, model: Model) -> LoadedModel:
 
     def forward(batch: Any) -> dict[str, Any]:
         rows = batch if columns is None else pd.DataFrame(batch, columns=columns)
+        scores = {"probabilities": estimator.predict_proba(rows)} if hasattr(estimator, "predict_proba") else {}
+        if np.ndim(predicted := estimator.predict(rows)) == 2:  # A multi-label model says yes or no for each class.
+            return scores or {"probabilities": predicted.astype(float)}
         # The label comes from `predict`, which with an SVC or a tuned threshold is not always the most probable class.
-        labels = {"label": np.array([ids[label] for label in estimator.predict(rows)])}
-        return labels | (
-            {"probabilities": estimator.predict_proba(rows)} if hasattr(estimator, "predict_proba") else {}
-        )
+        return {"label": np.array([ids[label] for label in predicted])} | scores
 
     input_spec = {"shape": (features,) if features else None, "dtype": "float64"} | tensor_input(model)
     return LoadedModel(forward, "sklearn", batch_size=256, classes=names, **input_spec)  # type: ignore[arg-type]
