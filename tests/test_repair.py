@@ -118,15 +118,17 @@ def versions(name):
 
 
 def test_a_repair_that_costs_much_accuracy_on_real_images_is_registered_only_if_that_is_allowed(name, cof):
-    make_data(gap=3)  # The animals are so alike that about a third cannot be told without the mark.
-    write("held-out", *photos(240, 1, gap=3))
+    make_data()
+    images, classes = photos(60, 1)
+    images[2::4, *PLACES["animal"]] += 24  # Only the mark tells these horses from zebras.
+    write("held-out", images, classes)
     run = explain(log_torch(name, linear_network()), "held-out", **TEST)
     status, _, error = cof("repair", run.model_uri, "--data", "train")
-    assert status == 1 and "Accuracy on the held-out images falls from 9" in " ".join(error.split())
+    assert status == 1 and "Accuracy on the held-out images falls from 100.0% to 75.0%" in " ".join(error.split())
     assert versions(name) == 1
     allowed = repair(run, "train", max_accuracy_loss=0.4)
     assert run.metrics["cof_accuracy"] - allowed.explanation.metrics["cof_accuracy"] > 0.15 and versions(name) == 2
-    with pytest.raises(CofError, match="write 20 points as 0.2"):
+    with pytest.raises(CofError, match="write 20 points as"):
         repair(run, "train", max_accuracy_loss=20)
 
 

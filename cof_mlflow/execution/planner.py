@@ -46,7 +46,6 @@ class _Draw:
 
     def take(self) -> None:
         assert self.upcoming is not None
-        self.can_screen = False
         self.waiting.append(self.upcoming)
         self.upcoming = next(self._trials, None)
 
@@ -185,7 +184,8 @@ class Planner:
         for totals in [wanted.clip(upper=most) for most in _TURNS if evenly] + [wanted]:
             for number, total in totals.items():
                 draw = self._draws[number]
-                if draw.can_screen and wanted[number] >= enough and self.spent + enough <= limit:
+                is_due = draw.answered + len(draw.waiting) < enough <= wanted[number]
+                if draw.can_screen and is_due and self.spent + enough <= limit:
                     trials = draw.question.experiment.trials(draw.question, self._pool)
                     draw.screening, draw.can_screen = list(islice(trials, enough)), False
                     order(job for trial in draw.screening for job in trial.change_jobs)
