@@ -123,8 +123,8 @@ def test_a_repair_that_costs_much_accuracy_on_real_images_is_registered_only_if_
     images[2::4, *PLACES["animal"]] += 24  # Only the mark tells these horses from zebras.
     write("held-out", images, classes)
     run = explain(log_torch(name, linear_network()), "held-out", **TEST)
-    status, _, error = cof("repair", run.model_uri, "--data", "train")
-    assert status == 1 and "Accuracy on the held-out images falls from 100.0% to 75.0%" in " ".join(error.split())
+    status, out, _ = cof("repair", run.model_uri, "--data", "train")
+    assert status == 1 and "Accuracy on the held-out images falls from 100.0% to 75.0%" in " ".join(out.split())
     assert versions(name) == 1
     allowed = repair(run, "train", max_accuracy_loss=0.4)
     assert run.metrics["cof_accuracy"] - allowed.explanation.metrics["cof_accuracy"] > 0.15 and versions(name) == 2

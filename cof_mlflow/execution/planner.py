@@ -39,7 +39,7 @@ class _Draw:
         self.upcoming, self.answered = next(self._trials, None), 0
         self.waiting: list[Trial] = []
         # A control can only lower a sway. So where changes can be made alone, they come first, and if none of them
-        # changes a prediction, their controls are never made. That saves a scan a tenth of its time.
+        # changes a prediction, their controls are never made. That saves a scan 14% of its pictures.
         self.can_screen = bool(self.upcoming and self.upcoming.change_jobs)
         self.screening: list[Trial] = []  # The trials whose changes are being made alone.
         self.changed_nothing = False
