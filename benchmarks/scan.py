@@ -154,9 +154,10 @@ def main() -> None:
     arguments.add_argument("--out", type=Path, required=True, help="gets each folder, its runs, and models.csv")
     arguments.add_argument("--processes", type=int, default=2)
     arguments.add_argument("--no-twins", action="store_true", help="scan only the models that lean on the cue")
+    arguments.add_argument("--every", type=int, default=1, metavar="N", help="take only every Nth of the cues")
     options = arguments.parse_args()
     data, out, twins = options.data.resolve(), options.out.resolve(), not options.no_twins
-    jobs = [(data, one, seed, out, twins) for seed in options.seeds for one in SCENARIOS]
+    jobs = [(data, one, seed, out, twins) for seed in options.seeds for one in SCENARIOS[:: options.every]]
     with get_context("spawn").Pool(options.processes) as pool:
         rows = pd.DataFrame(row for part in pool.starmap(measure, jobs, 1) for row in part)
     rows.to_csv(options.out / "models.csv", index=False)
