@@ -157,8 +157,8 @@ def _judged(
         too_rare=answers["is_rare"]
         & ~(answers["is_shown"] | answers["is_guess"] | (answers["answer"] == Answer.CLEARED)),
     )
-    order = ["rank", "answer", "is_open", "turn", "is_rough", "strength"]
-    leading = answers.sort_values(order, ascending=[True] * 5 + [False], kind="stable").drop_duplicates(keys)
+    order = ["rank", "answer", "is_open", "turn", "is_rough", "strength", "trials"]
+    leading = answers.sort_values(order, ascending=[True] * 5 + [False] * 2, kind="stable").drop_duplicates(keys)
     rows = holders[[*keys, "images", "usable", "made"]].merge(leading.drop(columns=["images", "usable"]), how="left")
     rows["expected"] = rows["expected"].fillna(rows["label"].isin(expect.get(EVERY_CLASS, []))).astype(bool)
 
