@@ -182,7 +182,7 @@ class Conclusion:
         text, command, flags = "Check whether the version may be promoted:", "gate", "--no-shortcuts"
         kinds = {self._verdicts.kinds.get(name) for name in self._verdicts.named(Verdict.RELIED_ON)}
         if verdict == Verdict.SHORTCUT or kinds == {CueKind.PROBE}:
-            text = "Train the shortcut away. For a model that this cannot train, use `cof augment`:"
+            text = "Balance your training data with the augment command, or let this train the shortcut away:"
             command, flags = "repair", "--data TRAINING_IMAGES"
         elif verdict == Verdict.RELIED_ON:
             text = "A model should rely on its subject. Look at the report's pictures, and accept each legitimate cue:"
