@@ -125,6 +125,19 @@ def test_a_control_is_made_only_once_its_change_has_changed_a_prediction():
     assert held_back.verdicts["water"] == "suspected" and pictures_of_water(held_back)["0", "swap"] >= 14
 
 
+@pytest.mark.parametrize("budget", [500, 560, 620, 700])
+def test_a_short_budget_loses_no_flip_of_a_removal_that_was_made_alone(budget):
+    def model(batch):
+        """A small class needs blue water, except where its boat is dark."""
+        is_lost = (species_of(batch) == 1) & (batch[:, 16, 16, 2] > 80) & ~on_water(batch)
+        return np.where(is_lost | (species_of(batch) < 0), TRACTOR, species_of(batch))
+
+    run = judge(model, boats(np.repeat([0, 1, 2, 3], [100, 20, 13, 13])), edits="blur:1", control_calls=budget)
+    rows = run.results.tables.results.query("label == 'water'")
+    flipped = rows.query("role == 'removal' and edit.str.startswith('grey') and counterfactual")["image_id"]
+    assert set(flipped) <= set(rows.query("role == 'swap'")["image_id"]) and len(flipped)
+
+
 def test_a_swap_that_flips_every_image_too_clears_nothing():
     def with_the_boats_middle(image):
         water = AROUND.copy()

@@ -6,6 +6,7 @@ import pytest
 from scenes import PLANTED, flips, log_sklearn, planted_flips, write_scenes
 from sklearn.linear_model import LogisticRegression
 from sklearn.multiclass import OneVsRestClassifier
+from sklearn.multioutput import ClassifierChain, MultiOutputClassifier
 from test_report import CHOOSE, READ_ROWS, open_report
 
 from cof_mlflow import CofError, Segment, ShortcutTest, cof_table, compare, explain, gate, review
@@ -164,10 +165,11 @@ def test_a_class_that_nearly_all_images_have_or_lack_is_named_as_not_tested():
     assert "Cues that add a class which under 10 images lack: dog." in outcome.not_tested
 
 
-def test_a_scikit_learn_model_may_give_several_classes(name):
+@pytest.mark.parametrize("wrapper", [OneVsRestClassifier, MultiOutputClassifier, ClassifierChain])
+def test_a_scikit_learn_model_may_give_several_classes(name, wrapper):
     images, truth = pictures()
     has_class = [[one in classes for one in CLASSES[:3]] for classes in truth]
-    estimator = OneVsRestClassifier(LogisticRegression()).fit(images.reshape(len(images), -1) / 255, has_class)
+    estimator = wrapper(LogisticRegression()).fit(images.reshape(len(images), -1) / 255, has_class)
     log_sklearn(name, estimator, resize=16, outputs="multilabel", classes=CLASSES[:3])
     run = explain(
         f"models:/{name}/1", images[:30], true_classes=truth[:30], segmenter=segmenter, edit="fill", no_controls=True

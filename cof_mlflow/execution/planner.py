@@ -43,6 +43,12 @@ class _Draw:
         self.can_screen = bool(self.upcoming and self.upcoming.change_jobs)
         self.screening: list[Trial] = []  # The trials whose changes are being made alone.
         self.changed_nothing = False
+        self.owed = 0  # The trials that it must have next, because one of their changes had an effect.
+
+    def cost(self, total: int) -> int:
+        """About how many model calls would bring it to so many trials."""
+        calls_for_each = sum(job.calls for job in self.upcoming.jobs) if self.upcoming else 0
+        return calls_for_each * max(0, total - self.answered - len(self.waiting))
 
     def take(self) -> None:
         assert self.upcoming is not None
@@ -112,6 +118,8 @@ class Planner:
             if draw.screening and all(_changed_nothing(trial, answers) for trial in draw.screening):
                 self._question_rows[number] |= {"edited": len(draw.screening), "flipped": 0}
                 draw.changed_nothing = True
+            else:
+                draw.owed = len(draw.screening)
             for trial in draw.waiting:
                 if (outcome := experiment.outcome(trial, answers)) is None:
                     continue
@@ -181,11 +189,17 @@ class Planner:
                 self.spent += job.calls
                 jobs.append(replace(job, follow_up=is_follow_up))
 
+        for draw in self._draws:
+            while draw.upcoming and draw.answered + len(draw.waiting) < draw.owed:
+                order(draw.upcoming.jobs)
+                draw.take()
+        # Changes go first only if all of the round's controls could follow. Otherwise a flip might never be counted.
+        is_ample = self.spent + sum(self._draws[number].cost(total) for number, total in wanted.items()) <= limit
         for totals in [wanted.clip(upper=most) for most in _TURNS if evenly] + [wanted]:
             for number, total in totals.items():
                 draw = self._draws[number]
                 is_due = draw.answered + len(draw.waiting) < enough <= wanted[number]
-                if draw.can_screen and is_due and self.spent + enough <= limit:
+                if draw.can_screen and is_due and is_ample:
                     trials = draw.question.experiment.trials(draw.question, self._pool)
                     draw.screening, draw.can_screen = list(islice(trials, enough)), False
                     order(job for trial in draw.screening for job in trial.change_jobs)
