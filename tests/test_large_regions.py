@@ -125,7 +125,7 @@ def test_a_control_is_made_only_once_its_change_has_changed_a_prediction():
     assert held_back.verdicts["water"] == "suspected" and pictures_of_water(held_back)["0", "swap"] >= 14
 
 
-@pytest.mark.parametrize("budget", [500, 560, 620, 700])
+@pytest.mark.parametrize("budget", [440, 470, 700])
 def test_a_short_budget_loses_no_flip_of_a_removal_that_was_made_alone(budget):
     def model(batch):
         """A small class needs blue water, except where its boat is dark."""
