@@ -73,9 +73,8 @@ class Trial(NamedTuple):
     control: RowKey
     jobs: tuple[Job, ...]  # They make those rows. Trials that need the same pictures have equal jobs, and share them.
     side: str | None  # The class whose answer counts, for a multi-label model. With None, a change of any does.
-    change_jobs: tuple[
-        Job, ...
-    ] = ()  # Those of the `jobs` that make the change, if it can be made without its control.
+    # Those of the `jobs` that make the change, if it can be made without its control.
+    change_jobs: tuple[Job, ...] = ()
 
 
 class Wording(NamedTuple):
