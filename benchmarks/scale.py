@@ -15,9 +15,11 @@ import numpy as np
 import timing
 from PIL import Image, ImageOps
 from pycocotools import mask as coco_mask
-from sklearn.datasets import load_sample_image
+from sklearn.datasets import load_digits, load_sample_image
 from sklearn.linear_model import LogisticRegression
 from sklearn.multiclass import OneVsRestClassifier
+
+from cof_mlflow.cli.demo import _paint
 
 SAMPLE, PHOTOS = Image.fromarray(load_sample_image("china.jpg")), 20
 COMMAND = ("explain", "--model", "models:/trivial/1", "--classes", "folders", "--edit", "blur")
@@ -111,6 +113,23 @@ def large_photos() -> None:
         )
 
 
+def write_digits(folder: Path, count: int) -> Path:
+    """The demo's digits, with noise in their ink so that no two files are alike."""
+    digits, rng = load_digits(), np.random.default_rng(0)
+    for index, source in enumerate(rng.integers(len(digits.target), size=count)):
+        ink = (digits.images[source] * rng.uniform(0.8, 1, (8, 8)))[None]
+        (folder / str(digit := digits.target[source])).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(_paint(ink, digit[None])[0]).save(folder / str(digit) / f"{index}.png")
+    return folder
+
+
+def repair_on_many_images() -> None:
+    timing.cof("demo")
+    for count in (10_000, 100_000):
+        cost = timing.cof("repair", "models:/digits/1", "--data", write_digits(Path(str(count)), count))
+        print(f"{count:,} training images: {cost.peak_mb:.0f} MiB at the peak, in {cost.seconds:.0f} s.", flush=True)
+
+
 def main() -> None:
     parts = {
         "many": lambda: many_images(options.images, *COMMAND, "--segmenter", "grid:3"),
@@ -119,6 +138,7 @@ def main() -> None:
         "scan": lambda: many_images(options.images, "scan", *COMMAND[1:], "--segmenter", "grid:3"),
         "labels": many_labels,
         "large": large_photos,
+        "repair": repair_on_many_images,
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=parts)

@@ -1,10 +1,14 @@
-"""`cof explain` against Captum, a plain loop and its own bare forward passes: ResNet-50 on COCO photos, with blur.
+"""Times whole commands. Run nothing else meanwhile.
 
-COCO is a folder with images/, panoptic_val2017/ and panoptic_val2017.json. Run nothing else meanwhile.
+`scan PHOTOS` takes a folder with class subfolders, and a ResNet-18 at 224 px with a linear head that is fitted on them.
+`captum COCO` sets `cof explain` against Captum, a plain loop and its own bare forward passes, with a ResNet-50 and
+blur. COCO is a folder with images/, panoptic_val2017/ and panoptic_val2017.json.
 """
 
 import argparse
 import json
+import os
+import shutil
 import statistics
 import tempfile
 import time
@@ -16,12 +20,62 @@ import mlflow
 import numpy as np
 import onnxruntime
 import timing
+import timm
 import torch
+from huggingface_hub import snapshot_download
+from PIL import Image
+from sklearn.linear_model import LogisticRegression
 
 from cof_mlflow import load_run
 from cof_mlflow._util.disk_cache import read_entry
 
 HERE = Path(__file__).resolve().parent
+
+
+def register(photos: Path, regularisation: float) -> str:
+    files = sorted(photos.glob("*/*"))
+    classes, targets = np.unique([file.parent.name for file in files], return_inverse=True)
+    pixels = np.stack([Image.open(file).convert("RGB").resize((224, 224), Image.Resampling.BILINEAR) for file in files])
+    network = timm.create_model("hf_hub:timm/resnet18.a1_in1k", pretrained=True, num_classes=0).eval()
+    inputs = ((pixels / 255 - (0.485, 0.456, 0.406)) / (0.229, 0.224, 0.225)).astype(np.float32)
+    with torch.inference_mode():
+        features = torch.cat([network(batch) for batch in torch.from_numpy(inputs).permute(0, 3, 1, 2).split(16)])
+    head = LogisticRegression(C=1 / regularisation, max_iter=500).fit(features.numpy(), targets)
+    network.fc = torch.nn.Linear(*head.coef_.shape[::-1])
+    network.fc.load_state_dict({"weight": torch.tensor(head.coef_), "bias": torch.tensor(head.intercept_)})
+    with mlflow.start_run():
+        logged = mlflow.pytorch.log_model(
+            network,
+            name="model",
+            registered_model_name="resnet-18",
+            serialization_format="pickle",
+            metadata={"cof": {"preprocess": "imagenet", "resize": 224, "classes": classes.tolist()}},
+            pip_requirements=["torch", "timm"],
+        )
+    return f"models:/resnet-18/{logged.registered_model_version}"
+
+
+def timed(title: str, model: str, photos: Path) -> timing.Cost:
+    cost = timing.cof("scan", "--model", model, "--data", photos, "--json", "--no-attach")
+    tags = mlflow.get_run(run_id := json.loads(cost.output)["run_id"]).data.tags
+    stages = {key.removeprefix("cof_seconds_"): value for key, value in tags.items() if key.startswith("cof_seconds_")}
+    print(f"{title}: {cost.seconds:.0f} s, {cost.cpu_seconds:.0f} CPU s, {cost.peak_mb:.0f} MB; stages {stages}")
+    print(f"  {len(load_run(run_id).results):,} edited pictures. {tags['cof_finding']}", flush=True)
+    return cost
+
+
+def scans(photos: Path, against: Path | None) -> None:
+    """A first scan with an empty cache, and then a second version. The weights are downloaded beforehand."""
+    for name in ("facebook/dinov2-small", "google/siglip-base-patch16-224"):
+        snapshot_download(name, allow_patterns=["*.json", "*.txt", "*.safetensors"])
+    first, second = register(photos, 1), register(photos, 2)
+    ours = timed("First scan", first, photos)
+    timed("Second version", second, photos)
+    if against:
+        shutil.rmtree(os.environ["COF_CACHE_DIR"])
+        os.environ["PYTHONPATH"] = str(against)
+        other = timed(f"First scan in {against.name}", first, photos)
+        print(f"Ours takes {ours.seconds / other.seconds:.2f} of that time.")
 
 
 def bare_seconds(inputs: int) -> float:
@@ -38,7 +92,7 @@ def bare_seconds(inputs: int) -> float:
     return time.perf_counter() - start
 
 
-def main(coco: Path, repeats: int, weights: str) -> None:
+def against_captum(coco: Path, repeats: int, weights: str) -> None:
     model = timing.python(HERE.parent / "examples/register_resnet50.py", weights).output.split()[-1]
     masks = f"masks:{coco}/panoptic_val2017.json"
     command = ("explain", "--model", model, "--data", coco / "images", "--segmenter", masks, "--no-controls")
@@ -71,10 +125,15 @@ def main(coco: Path, repeats: int, weights: str) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("coco", type=lambda path: Path(path).resolve(), metavar="COCO")
+    parser.add_argument("measurement", choices=["scan", "captum"])
+    parser.add_argument("data", type=lambda path: Path(path).resolve(), metavar="PHOTOS|COCO")
+    parser.add_argument("--against", type=lambda path: Path(path).resolve(), help="another checkout, to scan with too")
     parser.add_argument("--repeats", type=int, default=3, help="alternating runs of ours and Captum's (3)")
     parser.add_argument("--weights", default="microsoft/resnet-50", help="its name, or the full path of a local copy")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         timing.use_scratch(scratch)
-        main(options.coco, options.repeats, options.weights)
+        if options.measurement == "scan":
+            scans(options.data, options.against)
+        else:
+            against_captum(options.data, options.repeats, options.weights)
