@@ -1,16 +1,20 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-quick test-oldest test-oldest-quick lint phrases
+.PHONY: demo test test-all test-oldest test-oldest-quick lint scoreboard phrases
 
 demo: .venv/.core
 	@$(BIN)/cof demo
 
 test: .venv/.dev
+	$(BIN)/pytest -n 2 --dist loadfile -m "not heavy"
+
+test-all: .venv/.dev
 	$(BIN)/pytest -n 2 --dist loadfile
 
-test-quick: .venv/.dev
-	$(BIN)/pytest -n 2 --quick -r fE
+# For example: make scoreboard DATA=~/photos FLAGS="--quick --seed 3"
+scoreboard: .venv/.dev
+	$(BIN)/python benchmarks/scoreboard.py $(DATA) $(FLAGS)
 
 # The tests at the floors in pyproject.toml. The quick part needs no framework, and runs in CI.
 OLDEST := $(BIN)/uv pip install --quiet --resolution lowest-direct -e

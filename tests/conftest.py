@@ -28,13 +28,12 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
-def pytest_addoption(parser):
-    parser.addoption("--quick", action="store_true", help="run only the tests that tests/quick.py describes")
-
-
-def pytest_configure(config):
-    if config.getoption("quick"):
-        config.pluginmanager.import_plugin("quick")
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A test that asks for one of these fixtures is `heavy` without saying so."""
+    for item in items:
+        if {"browser", "running_server", "running_s3", "served"}.intersection(item.fixturenames):
+            item.add_marker(pytest.mark.heavy)
 
 
 def pytest_collection_finish():
@@ -42,12 +41,9 @@ def pytest_collection_finish():
 
 
 @pytest.fixture(scope="session")
-def empty_database(tmp_path_factory, pytestconfig):
+def empty_database(tmp_path_factory):
     """Creating MLflow's tables takes seconds, so it is done once and copied."""
     folder = tmp_path_factory.mktemp("empty")
-    if pytestconfig.getoption("quick"):  # A quick test never opens it.
-        (folder / "mlflow.db").touch()
-        return folder / "mlflow.db"
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
         mlflow.MlflowClient(f"sqlite:///{folder}/mlflow.db").search_experiments()

@@ -120,6 +120,7 @@ def test_the_watermark_finder_gives_the_planted_mask(example):
         assert np.array_equal(mark.mask, mask) and not (centre.mask & mask).any()
 
 
+@pytest.mark.heavy
 def test_a_probe_on_the_pretrained_backbone_is_explained_as_it_was_trained(example, animals):
     trainer, folder = example("torch_trainer"), Path("animals")
     try:

@@ -5,6 +5,7 @@ import re
 import shlex
 import shutil
 from contextlib import redirect_stdout
+from importlib import import_module
 from itertools import pairwise
 from pathlib import Path
 from types import SimpleNamespace
@@ -118,3 +119,11 @@ def test_its_links_lead_somewhere():
             if heading:
                 titles = re.findall(r"^#+ (.*)", file.read_text(), re.MULTILINE)
                 assert heading in [re.sub(r"[^\w -]", "", title).replace(" ", "-").lower() for title in titles]
+
+
+def test_the_evidence_pages_tables_are_those_of_the_scoreboard(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    tables = import_module("manual_tables")
+    page = tables.PAGE.read_text(encoding="utf-8")
+    assert all(f"<!-- {section} -->" in page for section in tables.SECTIONS)
+    assert tables.with_current_tables(page) == page, "Run `python benchmarks/manual_tables.py`."

@@ -58,6 +58,7 @@ def log_pyfunc(name, requirements, numpy="1.26.4", dies=False):
     return f"models:/{name}/1"
 
 
+@pytest.mark.heavy
 def test_mlflow_builds_an_environment_with_mlflow_2_and_numpy_1(name, data, cof):
     if not shutil.which("uv") or sys.version_info >= (3, 13):
         pytest.skip("this needs uv, and a Python that NumPy 1 supports")
@@ -76,6 +77,7 @@ def test_the_rows_are_those_of_this_process(same_libraries, model, data):
     pd.testing.assert_frame_equal(here.results, there.results)
 
 
+@pytest.mark.heavy
 def test_a_worker_that_dies_and_an_environment_that_cannot_be_built_are_named(name, data, request):
     import numpy
 

@@ -165,7 +165,7 @@ def make_templates(tmp_path):
     return templates
 
 
-@pytest.mark.parametrize("where", ["store", "server"])
+@pytest.mark.parametrize("where", ["store", pytest.param("server", marks=pytest.mark.heavy)])
 def test_no_sequence_promotes_a_version_with_an_open_finding(where, request, tmp_path):
     request.getfixturevalue(where)
     templates = make_templates(tmp_path)

@@ -195,6 +195,7 @@ def test_weights_load_at_the_first_call_and_errors_name_alternatives(tiny, tmp_p
         build(detector=tiny["owlvit"], sam=tiny["dino"], mode="accurate")
 
 
+@pytest.mark.heavy
 def test_real_weights_find_a_temple(monkeypatch):
     monkeypatch.setattr("cof_mlflow.segmenters.prompt.fast_blocks._MIN_WEIGHTS", 1e12)  # Converting takes long.
     photo = pytest.importorskip("sklearn.datasets").load_sample_image("china.jpg")

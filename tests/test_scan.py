@@ -263,6 +263,7 @@ def test_a_backbone_that_cannot_be_had_is_one_early_message(tmp_path, model, dat
     assert status == 2 and len(err.splitlines()) == 1 and "no grid of patches" in err
 
 
+@pytest.mark.heavy
 def test_the_real_backbone_outlines_a_small_mark_on_photos():
     rng, images = np.random.default_rng(0), []
     for index in range(32):
@@ -312,7 +313,8 @@ def test_a_mark_that_only_the_training_images_have(name, test, cof):
     assert cof("images", run.run_id, "--label", mark, "--train", training)[1].split() == listed
     assert mlflow.artifacts.load_image(f"runs:/{run.run_id}/finding.png").width
     drawn = run.results["label"].str.startswith("probe-")
-    assert 0 < drawn.mean() <= 0.15 and run.results.loc[drawn, "label"].nunique() == 9
+    calls = len(run.results) + len(run.images)  # The unedited images are sent to the model too.
+    assert 0 < drawn.sum() / calls <= 0.15 and run.results.loc[drawn, "label"].nunique() == 9
 
     animals = sorted({label_at(run, image_id, 24, 24) for image_id in run.images["image_id"]})
     reviewed = review(run, expect=animals, rename={mark: "stamp"})
@@ -340,6 +342,7 @@ def test_another_backbone_gives_its_patches_in_place_or_is_refused(kind, tmp_pat
 
 
 @pytest.mark.skipif(shutil.which("java") is None, reason="Spark needs Java")
+@pytest.mark.heavy
 def test_a_scan_on_spark_gives_the_rows_of_a_local_one(name, test, monkeypatch):
     pytest.importorskip("pyspark")
     monkeypatch.setenv("SPARK_LOCAL_IP", "127.0.0.1")

@@ -22,7 +22,7 @@ from cof_mlflow.datasets.s3 import S3Object
 from cof_mlflow.execution import spark_worker
 
 pyspark = pytest.importorskip("pyspark")
-pytestmark = pytest.mark.skipif(shutil.which("java") is None, reason="Spark needs Java")
+pytestmark = [pytest.mark.heavy, pytest.mark.skipif(shutil.which("java") is None, reason="Spark needs Java")]
 
 QUICK_START = "-XX:TieredStopAtLevel=1"  # Java's optimising compiler costs more than it saves in so short a job.
 PLUGIN = """
