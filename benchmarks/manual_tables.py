@@ -83,6 +83,18 @@ def each_model(models: list[Record]) -> str:
     return _table(["Model", "Planted cue", "True sway", "Printed sway", "Gate", "Findings"], map(row, models))
 
 
+def subjects(models: list[Record]) -> str:
+    """Each folder's twin stands for it. A share of marks is that of the images that have the mark."""
+    columns = {"iou": "Five masks", "clicks_iou": "20 clicks", "guess_iou": "The guess"}
+    shares = {"mark_in_subject": "Marks in the subject: five masks", "guess_mark_in_subject": "The guess"}
+    rows = (
+        [model["folder"], *(f"{scan[key]:.2f}" for key in columns), *(_percent(scan.get(key)) for key in shares)]
+        for model in models
+        if "clicks_iou" in (scan := model["scan"])
+    )
+    return _table(["Folder", *columns.values(), *shares.values()], rows)
+
+
 def plain_checks(models: list[Record]) -> str:
     shown = {"usual": "Accuracy", "dim light": "Dim light", "cool light": "Cool light"}
     shown |= {"dark backdrop": "Dark backdrop", "fair": "Shifted test split"}
@@ -110,7 +122,7 @@ def repairs(models: list[Record]) -> str:
     return _table(header, [row(model) for model in models if "repair" in model])
 
 
-SECTIONS = {"totals": totals, "models": each_model, "plain": plain_checks, "repairs": repairs}
+SECTIONS = {"totals": totals, "models": each_model, "subjects": subjects, "plain": plain_checks, "repairs": repairs}
 
 
 def as_markdown(board: Record) -> str:

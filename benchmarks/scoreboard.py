@@ -20,12 +20,18 @@ import mlflow
 import numpy as np
 import platformdirs
 import torch
-from folders import MODEL_SIDE, Folder, folders_of, write_folder
+from folders import MODEL_SIDE, SIDE, Folder, folders_of, write_folder
 from models import measure, train_models
 from PIL import Image
 from pycocotools import mask as coco_mask
+from scipy import ndimage
 
 import cof_mlflow as cof
+from cof_mlflow.datasets import open_dataset
+from cof_mlflow.pipeline.fitting import read_features
+from cof_mlflow.report.subject_editor import PageClick, SubjectEditor
+from cof_mlflow.segmenters.discover.backbone import Backbone
+from cof_mlflow.segmenters.discover.concept import decode_detectors
 
 QUICK = ["scenery-1/twin", "scenery-1/middling", "mark-1/strong", "look-1/weak", "chest/plain"]
 FINDINGS = ("shortcut", "relied on")
@@ -47,49 +53,103 @@ def prepared(folder: Folder, number: int, data: Path, cache: Path, seed: int) ->
 
 def register(path: Path, model: str) -> str:
     classes = sorted(folder.name for folder in (path / "train").iterdir())
+    recipe = {"preprocess": "imagenet", "resize": MODEL_SIDE, "interpolation": "antialias"}
     with mlflow.start_run():
         mlflow.pytorch.log_model(
             torch.load(path / f"{model}.pt", weights_only=False),
             name="model",
             registered_model_name=(name := f"{path.name}-{model}"),
             serialization_format="pickle",
-            metadata={"cof": {"preprocess": "imagenet", "resize": MODEL_SIDE, "classes": classes}},
+            metadata={"cof": recipe | {"classes": classes}},
             pip_requirements=["torch", "timm"],
         )
     return f"models:/{name}/1"
 
 
+def true_masks(folder: Path) -> dict[str, np.ndarray]:
+    return {f"{file.parent.name}/{file.stem}.jpg": np.asarray(Image.open(file)) for file in folder.glob("*/*.png")}
+
+
+def decoded(mask: Record) -> np.ndarray:
+    return coco_mask.decode(mask | {"size": list(mask["size"])}) > 0
+
+
 def overlaps(run: cof.Explanation, truth: Path) -> dict[str, tuple[float, float]]:
     """For each label, the share of its pixels that lie in the true masks, and the share of theirs that it covers."""
-    masks = {f"{file.parent.name}/{file.stem}.jpg": np.asarray(Image.open(file)) for file in truth.glob("*/*.png")}
+    masks = true_masks(truth)
     shares = {}
     for label, rows in run.segments.groupby("label") if masks else ():
-        own = [coco_mask.decode(mask | {"size": list(mask["size"])}) > 0 for mask in rows["mask"]]
+        own = list(map(decoded, rows["mask"]))
         pairs = zip(rows["image_id"], own, strict=True)
         both = sum((mask & masks[image_id]).sum() for image_id, mask in pairs if image_id in masks)
         shares[label] = both / sum(map(np.sum, own)), both / sum(map(np.sum, masks.values()))
     return shares
 
 
-def subject_labels(run: cof.Explanation, path: Path) -> list[str]:
-    """What a faultless review accepts: the concepts that lie mostly on the subject, or else those guessed to be it."""
-    if shares := overlaps(run, path / "subjects"):
-        marks = mark_labels(run, path)
-        return [label for label, (inside, _) in shares.items() if inside >= 0.5 and label not in marks]
-    (discover,) = run.test.segmenters
-    return [concept.label for concept in discover.concepts if concept.kind == "subject"]
+def five_masks(path: Path, seed: int) -> Path | None:
+    """A folder with the true masks of five held-out images, as a user would draw them: of several classes."""
+    if not (by_class := [sorted(folder.iterdir()) for folder in sorted(path.glob("subjects/*"))]):
+        return None
+    rng, out = np.random.default_rng(seed), Path(f"{path.name}-masks").resolve()
+    out.mkdir(exist_ok=True)
+    for number in range(5):
+        members = by_class[number * max(1, len(by_class) // 5) % len(by_class)]
+        shutil.copy(members.pop(rng.integers(len(members))), out)
+    return out
+
+
+def score_subject(run: cof.Explanation, path: Path) -> Record:
+    """The masks' mean IoU with the true ones, and the share of the marks that lie mostly inside them."""
+    rows = run.segments.query("label == 'subject'")
+    found = dict(zip(rows["image_id"], map(decoded, rows["mask"]), strict=True))
+    truth, marks = true_masks(path / "subjects"), true_masks(path / "marks")
+    ious = [
+        (found[name] & mask).sum() / (found[name] | mask).sum() if name in found else 0 for name, mask in truth.items()
+    ]
+    inside = [name in found and found[name][mask].mean() > 0.5 for name, mask in marks.items()]
+    return {
+        key: round(float(np.mean(values)), 3)
+        for key, values in {"iou": ious, "mark_in_subject": inside}.items()
+        if values
+    }
+
+
+def score_guess_and_clicks(path: Path) -> Record:
+    """The IoU of the guess, and after 20 clicks on the page's first pictures, each in the largest error left."""
+    test, truth = (run := cof.scan(None, path / "holdout")).test, true_masks(path / "subjects")
+    backbone = Backbone(test.subject.backbone, test.subject.revision)
+    items, features = read_features(backbone, open_dataset(path / "holdout").items, "Reading")
+    editor = SubjectEditor(
+        items, features, decode_detectors([test.subject.detector])[:, 0], test.segmenters[0].concepts
+    )
+    shown, clicks = editor.varied(), []
+    for _ in range(20):
+        wrong = [editor.mask(image, editor.detector(clicks)) != truth[items[image].image_id] for image in shown]
+        depths = np.array([ndimage.distance_transform_edt(np.pad(one, 1))[1:-1, 1:-1] for one in wrong])
+        place, row, column = np.unravel_index(depths.argmax(), depths.shape)
+        is_subject = truth[items[shown[place]].image_id][row, column]
+        clicks.append(PageClick(image=shown[place], x=column / SIDE, y=row / SIDE, is_subject=is_subject))
+    pairs = [(editor.mask(image, editor.detector(clicks)), truth[item.image_id]) for image, item in enumerate(items)]
+    iou = np.mean([(one & other).sum() / (one | other).sum() for one, other in pairs])
+    return {f"guess_{key}": value for key, value in score_subject(run, path).items()} | {"clicks_iou": round(iou, 3)}
 
 
 def mark_labels(run: cof.Explanation, path: Path) -> list[str]:
     shares = overlaps(run, path / "marks")
-    return [label for label, (inside, covered) in shares.items() if inside >= 0.1 and covered >= 0.3]
+    return [
+        label
+        for label, (inside, covered) in shares.items()
+        if inside >= 0.1 and covered >= 0.3 and label not in ("subject", "surroundings")
+    ]
 
 
-def score_scan(folder: Folder, path: Path, uri: str) -> Record:
-    start = time.perf_counter()
-    run = cof.scan(uri, path / "holdout")
+def score_scan(folder: Folder, path: Path, uri: str, seed: int) -> Record:
+    """Where no true masks exist, the review confirms the guess."""
+    masks, start = five_masks(path, seed), time.perf_counter()
+    run = cof.scan(uri, path / "holdout", subject=masks)
     record: Record = {"seconds": round(time.perf_counter() - start), "pictures": len(run.results)}
-    if accepted := subject_labels(run, path):
+    record |= score_subject(run, path)
+    if accepted := [] if masks else ["subject"]:
         run = cof.review(run, expect=accepted)
     table = cof.cof_table(run).drop_duplicates("label").set_index("label")
     if folder.cue in cues.LOOKS:
@@ -97,7 +157,7 @@ def score_scan(folder: Folder, path: Path, uri: str) -> Record:
     elif folder.cue in cues.MARKS:
         planted = mark_labels(run, path)
     else:
-        planted = [label for label in table.index if not re.match("look-|probe-", label) and label not in accepted]
+        planted = [label for label in table.index if not re.match("look-|probe-|subject", label)]
     rows = table[table.index.isin(planted)]
     found = rows[rows["verdict"].isin(FINDINGS)]
     sways = (found if len(found) else rows).eval("effect - control").dropna()
@@ -159,9 +219,11 @@ def main() -> None:
                 continue
             truths, path = prepared(folder, number, options.data, cache, options.seed), cache / folder.name
             record = {"folder": folder.name, "model": model, "cue": folder.cue, "truth": truths[model]}
-            record["scan"] = score_scan(folder, path, uri := register(path, model))
+            record["scan"] = score_scan(folder, path, uri := register(path, model), options.seed)
             if not options.no_repairs and (model == "strong" or name == "bar/plain"):
                 record["repair"] = score_repair(path, uri) | {"twin": truths.get("twin")}
+            if model == "twin":
+                record["scan"] |= score_guess_and_clicks(path)
             records.append(record)
             print(json.dumps(record), flush=True)
     board = {"seed": options.seed, "models": records}

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from cof_mlflow.api.scan import scan
     from cof_mlflow.api.segment import segment
     from cof_mlflow.api.show import show
+    from cof_mlflow.api.subject import subject
     from cof_mlflow.api.table import cof_table
     from cof_mlflow.config.shortcut_test import ShortcutTest
     from cof_mlflow.core.segment import Segment
@@ -48,6 +49,7 @@ __all__ = [
     "scan",
     "segment",
     "show",
+    "subject",
 ]
 
 # Importing MLflow takes seconds, which `cof --help` and a plug-in that only needs `Segment` should not pay.
@@ -61,6 +63,7 @@ _HOMES = {
     "review": "api.review",
     "segment": "api.segment",
     "show": "api.show",
+    "subject": "api.subject",
     "attach": "api.attach",
     "augment": "api.augment",
     "balancing_transform": "api.augment",

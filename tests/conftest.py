@@ -21,6 +21,7 @@ from hypothesis import settings  # noqa: E402
 from s3_server import S3Server  # noqa: E402
 from scenes import free_port, log_sklearn, stop, write_scenes  # noqa: E402
 
+from cof_mlflow import ShortcutTest  # noqa: E402
 from cof_mlflow.cli import main  # noqa: E402
 
 gc.set_threshold(100_000)  # The frameworks hold a million objects, which frequent collections would scan for minutes.
@@ -213,3 +214,22 @@ def page(browser):
     page.on("dialog", lambda dialog: (page.problems.append(("dialog", dialog.message)), dialog.dismiss()))
     yield page
     page.close()
+
+
+@pytest.fixture(scope="session")
+def backbone(tmp_path_factory):
+    """A tiny random vision transformer, which tells colours apart."""
+    torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
+    torch.manual_seed(0)
+    config = transformers.Dinov2Config(hidden_size=48, num_hidden_layers=2, num_attention_heads=2, patch_size=14)
+    network, folder = transformers.Dinov2Model(config), tmp_path_factory.mktemp("backbone")
+    network.save_pretrained(folder)
+    transformers.BitImageProcessor().save_pretrained(folder)
+    return str(folder)
+
+
+@pytest.fixture
+def test(backbone):
+    """A scan's test with that backbone."""
+    discover = {"kind": "discover", "backbone": backbone, "suggest_names": False}
+    return ShortcutTest(segmenters=discover, looks=["sharpness", "vignette"])

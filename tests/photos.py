@@ -39,6 +39,7 @@ def register(name, mark_weight):
 
 
 def label_at(run, image_id, row, column):
+    """The first label there. Concepts come before the subject and its surroundings."""
     rows = run.segments[run.segments["image_id"] == image_id]
     masks = (coco_mask.decode(mask | {"size": list(mask["size"])}) for mask in rows["mask"])
     return next(label for label, mask in zip(rows["label"], masks, strict=True) if mask[row, column])

@@ -46,5 +46,6 @@ def test_every_public_function_has_an_example_and_all_examples_run(empty_databas
             public, name, globs=vars(cof) | {"cof": cof, "Path": Path, name: public}
         )
         attempted = sum(runner.run(example, out=report.append).attempted for example in examples)
-        assert attempted or not inspect.isfunction(public), f"{name} has no example"
+        waits_for_a_person = public is cof.subject  # test_subject.py drives its page.
+        assert attempted or waits_for_a_person or not inspect.isfunction(public), f"{name} has no example"
     assert not report, "".join(report)

@@ -16,33 +16,15 @@ from photos import STRIPES, label_at, register, write_photos
 from PIL import Image, ImageDraw
 from sklearn.datasets import load_sample_image
 
-from cof_mlflow import CofError, ShortcutTest, attach, cof_table, compare, gate, history, load_run, review, scan, show
+from cof_mlflow import CofError, attach, cof_table, compare, gate, history, load_run, review, scan, show
 from cof_mlflow.naming.siglip import EMBEDDINGS_FILE, Siglip
 from cof_mlflow.naming.vocabulary import built_in_phrases
 from cof_mlflow.segmenters.discover.backbone import Backbone
-from cof_mlflow.segmenters.discover.learning import _kind_of
-from cof_mlflow.segmenters.discover.marks import Mark, MarkFinder
-from cof_mlflow.segmenters.discover.scenery import Scenery
+from cof_mlflow.segmenters.discover.marks import MarkFinder, _could_be_pasted
 from cof_mlflow.tracking.kept_review import kept_review
 
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
-
-
-@pytest.fixture(scope="module")
-def backbone(tmp_path_factory):
-    torch.manual_seed(0)
-    config = transformers.Dinov2Config(hidden_size=48, num_hidden_layers=2, num_attention_heads=2, patch_size=14)
-    network, folder = transformers.Dinov2Model(config), tmp_path_factory.mktemp("backbone")
-    network.save_pretrained(folder)
-    transformers.BitImageProcessor().save_pretrained(folder)
-    return str(folder)
-
-
-@pytest.fixture
-def test(backbone):
-    discover = {"kind": "discover", "backbone": backbone, "suggest_names": False}
-    return ShortcutTest(segmenters=discover, looks=["sharpness", "vignette"])
 
 
 def tags(name, version):
@@ -62,7 +44,7 @@ def test_scan_review_and_gate_two_versions(name, test, cof):
         "red",
         20,
     ]
-    assert f"'{mark}' (likely artefact)" in first.finding and first.test.name == "scan"
+    assert f"'{mark}' (a mark, in the top left corner)" in first.finding and first.test.name == "scan"
     table = cof_table(first)
     assert table["label"].iloc[0] == mark and {"look-sharpness", "look-vignette"} < set(table["label"])
     assert table.set_index("label").loc["look-vignette", "verdict"] == "no evidence"
@@ -71,16 +53,14 @@ def test_scan_review_and_gate_two_versions(name, test, cof):
     assert show(first, "red/000.png").width
 
     Path(photos).rename("elsewhere")  # A review needs no images.
-    animals = sorted({label_at(first, image_id, 24, 24) for image_id in first.images["image_id"]})
-    renames = [word for label in animals for word in ("--rename", f"{label}=animal")]
     status, out, err = cof(
-        "review", f"models:/{name}/1", *renames, "--rename", f"{mark}=logo", "--expect", "animal", "--out", "next.yaml"
+        "review", f"models:/{name}/1", "--rename", f"{mark}=logo", "--expect", "subject", "--out", "next.yaml"
     )
     assert status == 0 and "shortcut through 'logo'" in out, err
     assert tags(name, 1)["cof_shortcuts"] == "logo" and tags(name, 1)["cof_run_id_scan"] != first.run_id
     assert history(name)["standing"].tolist() == [[], ["logo"]]
     report = Path(mlflow.artifacts.download_artifacts(f"runs:/{tags(name, 1)['cof_run_id']}/report.html")).read_text()
-    assert "Examples of logo" in report and "mostly at the top left: 20 of 30 &#39;red&#39;" in report
+    assert "Examples of logo" in report and "of each: 20 of 30 &#39;red&#39;" in report
 
     second = scan(register(name, 0), "elsewhere", test="next.yaml")
     assert second.findings.empty and gate(second, no_shortcuts=True).outcome == "passed"
@@ -93,7 +73,7 @@ def test_scan_review_and_gate_two_versions(name, test, cof):
     status, out, _ = cof("scan", "--model", f"models:/{name}/2", "--data", "elsewhere", "--no-samples")
     assert status == 0 and f"starts from the review that {kept['cof_reviewed_by']} made" in " ".join(out.split())
     third = load_run(f"models:/{name}/2").test
-    assert (third.segmenters, third.expect) == (second.test.segmenters, {"*": ["animal"]})
+    assert (third.segmenters, third.expect) == (second.test.segmenters, {"*": ["subject"]})
     assert third.edits_by_label == second.test.edits_by_label and len(third.looks) == 8  # The file tested only two.
     mlflow.MlflowClient().delete_run(kept["cof_review_run_id"])
     assert kept_review(name) is None
@@ -141,15 +121,13 @@ def test_without_the_weights_for_names_the_scan_says_so(backbone, monkeypatch):
     assert "have no names" in run._repr_html_() and (names["concept-1"], names["look-noise"]) == ("", "grain")
 
 
-@pytest.mark.parametrize(
-    ("side", "moves", "kind"), [(3, True, "artefact"), (9, False, "artefact"), (9, True, "subject")]
-)
-def test_a_large_thing_that_changes_its_place_is_no_artefact(side, moves, kind):
+@pytest.mark.parametrize(("side", "moves", "is_mark"), [(3, True, True), (9, False, True), (9, True, False)])
+def test_a_large_thing_that_changes_its_place_is_no_artefact(side, moves, is_mark):
     patches = np.zeros((16, 16, 16), bool)
     for index, picture in enumerate(patches):
         top, left = 1 + moves * np.array(divmod(index, 4)) * 5 // 3
         picture[top : top + side, left : left + side] = True
-    assert _kind_of(Mark([], patches.reshape(16, -1), is_artefact=True), None) == kind
+    assert _could_be_pasted(patches.reshape(16, -1)) == is_mark
 
 
 def test_a_reviewed_test_keeps_its_concepts_and_finds_what_is_new(test):
@@ -249,17 +227,6 @@ def test_the_real_backbone_outlines_a_small_mark_on_photos():
     phrases = built_in_phrases()
     assert np.load(EMBEDDINGS_FILE)["phrases"].tolist() == phrases, "Run `make phrases`."
     assert Siglip().embed_phrase(phrases[-1]) == pytest.approx(Siglip().phrases(phrases[-1:])[0], abs=1e-3)
-
-
-@pytest.mark.parametrize(
-    ("place", "is_subject"),
-    [(np.s_[4:12, 4:12], True), (np.s_[9:, 4:12], True), (np.s_[12:], False), (np.s_[6:10], False)],
-    ids=["in the middle", "legs cut off by the border", "the ground", "the horizon"],
-)
-def test_a_subject_may_reach_the_border_and_a_band_across_the_picture_is_none(place, is_subject):
-    patches = np.zeros((16, 16), bool)
-    patches[place] = True
-    assert Scenery([], patches.reshape(1, -1)).is_subject == is_subject
 
 
 @pytest.mark.full_report

@@ -149,7 +149,7 @@ def test_a_wrong_or_damaged_copy_is_never_used(data, monkeypatch, capsys):
         assert untracked_run(uri, data, **QUICK, engine="onnx", device="cpu").engine == "pytorch on cpu"
         assert cause in capsys.readouterr().err
         clear_cache()
-        monkeypatch.setattr("cof_mlflow._util.onnx_sessions._convert", lambda *_: b"damaged")
+        monkeypatch.setattr("cof_mlflow._util.onnx_sessions._export", lambda *_: b"damaged")
 
 
 def test_the_original_settles_a_tie_that_the_engine_would_tip(monkeypatch):

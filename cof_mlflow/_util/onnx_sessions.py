@@ -2,12 +2,17 @@
 
 import io
 import logging
+import os
+import tempfile
 import warnings
-from contextlib import redirect_stderr, redirect_stdout
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from importlib.metadata import version
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
+import joblib
 from numpy.typing import NDArray
 
 from cof_mlflow._util.devices import is_out_of_memory
@@ -40,8 +45,37 @@ def convert_module(
         raise CofError(failure.decode())
     if not (graph := read_entry("engines", key)):
         logger.info(f"Converting {name} for ONNX Runtime. The result is kept for later runs.")
-        graph = _convert(module, example, free_axis, key)
+        try:
+            graph = _export(module, example, free_axis)
+        except CofError as error:
+            if not is_out_of_memory(error.__cause__ or error):
+                write_entry("engines", f"{key} failed", str(error).encode())
+            raise
+        write_entry("engines", key, graph)
     return graph
+
+
+def can_convert() -> bool:
+    return all(map(find_spec, ("onnxruntime", "onnxscript")))
+
+
+def convert_to_int8(module: Any, example: NDArray[Any], name: str) -> bytes:
+    """The ONNX graph with its matrix products in int8. It is for features, and never for a model under test."""
+    require_version("torch", _OLDEST_TORCH, "converting it")
+    logger.info(f"Converting {name} for ONNX Runtime. The result is kept for later runs.")
+    model = require("onnx", "onnx").load_from_string(_export(module, example, None))
+    del model.graph.value_info[:]  # The exporter's shapes contradict those that the quantiser infers.
+    with _quietly(), tempfile.TemporaryDirectory(prefix="cof-") as folder:
+        # Without `reduce_range`, the sums overflow on processors that lack VNNI.
+        options = {"op_types_to_quantize": ["MatMul"], "per_channel": True, "reduce_range": True}
+        require("onnxruntime.quantization", None).quantize_dynamic(model, file := Path(folder, "int8.onnx"), **options)
+        return file.read_bytes()
+
+
+def thread_count() -> int:
+    """As many as torch would use. Spark sets the variable to a task's share of the cores."""
+    stated = os.environ.get("OMP_NUM_THREADS", "")
+    return (stated.isdecimal() and int(stated)) or joblib.cpu_count(only_physical_cores=True)
 
 
 def open_session(graph: bytes, threads: int = 1) -> Any:
@@ -56,27 +90,25 @@ def open_session(graph: bytes, threads: int = 1) -> Any:
         raise CofError(f"ONNX Runtime cannot load it ({describe(error, 120)})") from error
 
 
-def _convert(module: Any, example: NDArray[Any], free_axis: int | None, key: str) -> bytes:
-    """Exports the module to ONNX, and caches the graph or the reason why that failed.
-
-    It uses torch.export, which refuses a branch that depends on the data. The older tracer would silently keep only one
-    side of the branch.
-    """
+def _export(module: Any, example: NDArray[Any], free_axis: int | None) -> bytes:
+    """torch.export refuses a branch that depends on the data. The older tracer would silently keep one side of it."""
     torch = require("torch", "torch")
     shapes = None if free_axis is None else ({free_axis: torch.export.Dim.DYNAMIC},)
+    with _quietly():
+        inputs = (torch.from_numpy(example),)
+        program = torch.onnx.export(module, inputs, dynamo=True, dynamic_shapes=shapes, verbose=False)
+        return bytes(program.model_proto.SerializeToString())
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """Hides the converters' chatter, and turns their errors into a `CofError`."""
     level = logging.root.manager.disable
     logging.disable(logging.ERROR)
     try:
         with warnings.catch_warnings(action="ignore"), redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
-            inputs = (torch.from_numpy(example),)
-            program = torch.onnx.export(module, inputs, dynamo=True, dynamic_shapes=shapes, verbose=False)
-            graph = program.model_proto.SerializeToString()
+            yield
     except Exception as error:
-        reason = f"it does not convert ({type(error).__name__})"
-        if not is_out_of_memory(error):
-            write_entry("engines", f"{key} failed", reason.encode())
-        raise CofError(reason) from error
+        raise CofError(f"it does not convert ({type(error).__name__})") from error
     finally:
         logging.disable(level)
-    write_entry("engines", key, graph)
-    return graph

@@ -50,11 +50,11 @@ def make_balancer(
     make_editor()  # An edit that cannot be built is reported before the long work.
 
     if not regions:  # Looks and probes need no masks.
-        test = test.model_copy(update={"segmenters": []})
+        test = test.model_copy(update={"segmenters": [], "subject": None})
     elif as_list(segmenter):
         test = test.model_copy(update={"segmenters": ShortcutTest(segmenters=segmenter).segmenters})
         test = with_stored_concepts(test)
-        if (kind := discover_of(test)) and not kind.concepts:
+        if (kind := discover_of(test)) and not kind.is_fitted:
             raise CofError("New concepts would not be the run's cues. Leave out --segmenter, or give discover:RUN.")
     else:
         refuse_lost_functions(test.segmenters, stored.lost_functions)

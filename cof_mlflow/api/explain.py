@@ -33,7 +33,8 @@ from cof_mlflow.execution.served import check_served
 from cof_mlflow.execution.spark import SparkWorkers, hash_on_workers, spark_context
 from cof_mlflow.execution.tasks import InProcess
 from cof_mlflow.pipeline.build import Pipeline, build_pipeline
-from cof_mlflow.pipeline.fitting import fit_concepts, with_training_sample
+from cof_mlflow.pipeline.fitting import fit_test, with_training_sample
+from cof_mlflow.pipeline.subject_from_masks import fit_subject
 from cof_mlflow.report.artifacts import draw_pictures
 from cof_mlflow.tracking.concepts import with_stored_concepts
 from cof_mlflow.tracking.data import open_data
@@ -87,6 +88,8 @@ def prepare(data: DataLike, options: ExplainOptions, test: TestLike) -> tuple[Sh
     test = resolve_test(test, controls=controls, **values_by_test_key(ExplainOptions, options))
     all_images = open_data(data, test, options["true_classes"])
     test = pin_models(with_stored_concepts(test))
+    with using_device(options["device"]):
+        test = fit_subject(test, all_images)
     pipeline = build_pipeline(test)
     pipeline.segmentation.check([item.image_id for item in all_images.items])
     return test, all_images.sample(options["limit"], test.seed), pipeline
@@ -134,7 +137,7 @@ def run_test(
             run.try_artifact_store(test)
             if discover_of(test):
                 with timer("concepts"):
-                    test = fit_concepts(test, dataset, add_new=add_concepts)
+                    test = fit_test(test, dataset, add_new=add_concepts)
                 pipeline = build_pipeline(test)
             saved = SavedWork(job_key(classifier, dataset, test, spec.digest))
             stack.enter_context(saved.attempt(run.run_id, run.close_dead_run))

@@ -37,6 +37,14 @@ class SegmentingOptions(TypedDict, total=False):
             Group.TEST, "KIND[:ARG]", (), test_key="segmenters",
         ),
     ]  # fmt: skip
+    subject: Annotated[
+        str | PathLike[str] | None,
+        Option(
+            "What the model is meant to look at: masks of three or more of the images, a file that `cof subject` "
+            "wrote, or `all` for the whole picture.",
+            Group.TEST, "PATH|all", test_key="subject",
+        ),
+    ]  # fmt: skip
     seed: Annotated[
         int | None, Option("Seeds the sample and random edits (default 0).", Group.TEST, "N", type=int, test_key="seed")
     ]
@@ -246,6 +254,17 @@ class ReviewOptions(RunOptions, total=False):
     out: Annotated[
         str | PathLike[str] | None, Option("Write the reviewed test here, for the next run.", Group.OUTPUT, "TEST.yaml")
     ]
+
+
+class SubjectOptions(RunOptions, total=False):
+    data: Annotated[
+        "DataLike | None", Option("The images to show. By default those of the version's run.", Group.INPUT, "PATH")
+    ]
+    out: Annotated[
+        str | PathLike[str] | None, Option("Also write the subject here, for --subject.", Group.OUTPUT, "FILE")
+    ]
+    port: Annotated[int, Option("The page's port on 127.0.0.1. By default any free one.", Group.OUTPUT, "N", 0, int)]
+    device: Annotated[str, _DEVICE]
 
 
 class ImagesOptions(RunOptions, total=False):

@@ -18,10 +18,12 @@ from cof_mlflow._util.settings import as_list
 from cof_mlflow.api.balancer import check_cues, check_training_data, make_balancer
 from cof_mlflow.api.compare import Comparison, compare
 from cof_mlflow.api.declaring import takes_options
-from cof_mlflow.api.explanation import Explanation, open_own_run
+from cof_mlflow.api.explain import explain
+from cof_mlflow.api.explanation import Explanation, open_own_run, open_run
 from cof_mlflow.api.options import RepairOptions
+from cof_mlflow.api.scan import scan
 from cof_mlflow.classifiers.loading import ClassifierSpec
-from cof_mlflow.config.shortcut_test import all_kinds
+from cof_mlflow.config.shortcut_test import all_kinds, has_guessed_subject, with_subject
 from cof_mlflow.datasets import DataLike
 from cof_mlflow.datasets.dataset import Dataset
 from cof_mlflow.execution.compute import RunResults, compute_results
@@ -45,6 +47,7 @@ from cof_mlflow.report.gate_text import describe_reason
 from cof_mlflow.report.repair_text import MEASURES, describe_changes, describe_test
 from cof_mlflow.report.wording import quoted
 from cof_mlflow.tracking.data import open_data, reopen_data
+from cof_mlflow.tracking.kept_subject import kept_subject
 from cof_mlflow.tracking.log_results import log_results, log_start, run_title
 from cof_mlflow.tracking.models import ModelRef, download_model, resolve_model
 from cof_mlflow.tracking.new_version import register_repaired
@@ -127,9 +130,10 @@ def repair(run: str | Explanation, data: DataLike, **options: Unpack[RepairOptio
     with tempfile.TemporaryDirectory(prefix="cof-repair-") as scratch, using_device(options["device"]):
         (Path(scratch) / "old").mkdir()
         check_trainable(source := download_model(old, Path(scratch, "old")))
-        cues = _first_cues(stored, [str(label) for label in as_list(options["label"])])
         refuse_lost_functions(all_kinds(stored.test), stored.lost_functions)
         held_out = reopen_data(stored, options["held_out"])
+        stored = _with_kept_subject(stored, old, held_out, data, options)
+        cues = _first_cues(stored, [str(label) for label in as_list(options["label"])])
         training = open_data(data, stored.test, options["true_classes"], reads=["unit"])
         check_training_data(training)
         training = training_sample(training, held_out, stored.test.seed)
@@ -155,6 +159,23 @@ def repair(run: str | Explanation, data: DataLike, **options: Unpack[RepairOptio
     explanation = Explanation(tested)
     comparison = compare(Explanation(stored), explanation)
     return Repair(new.uri, explanation, comparison, writer.run_id, last.table, "\n\n".join(summary))
+
+
+def _with_kept_subject(
+    stored: StoredRun, model: ModelRef, held_out: Dataset, training: DataLike, options: RepairOptions
+) -> StoredRun:
+    """The run, or a new one if the user has shown another subject since. Its findings depend on the subject."""
+    kept, own = kept_subject(model.name), stored.test.subject
+    if (
+        kept is None
+        or own is None
+        or (own.identity() == kept.subject.identity() and not has_guessed_subject(stored.test))
+    ):
+        return stored
+    logger.info(f"{model.title} is tested again, with the subject that is now kept with the model.")
+    again = partial(scan, train=training) if stored.summary.training_location else partial(explain)
+    test, private = with_subject(stored.test, kept.subject), stored.summary.private
+    return open_run(again(model.uri, held_out, test=test, no_samples=private, device=options["device"]))
 
 
 def _first_cues(stored: StoredRun, labels: list[str]) -> list[str]:

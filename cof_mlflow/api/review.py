@@ -27,7 +27,7 @@ from cof_mlflow.config.shortcut_test import (
     probe_labels,
     read_stored_test,
 )
-from cof_mlflow.core.segment import CONTEXT, LOOK_PREFIX, REMAINDERS
+from cof_mlflow.core.segment import CONTEXT, LOOK_PREFIX, REMAINDERS, SUBJECT, SURROUNDINGS
 from cof_mlflow.execution.compute import judge_results
 from cof_mlflow.execution.survey import Survey
 from cof_mlflow.report.run_page import RunIdentity, TestRecord
@@ -93,11 +93,12 @@ def _new_names(given: Any, labels: set[str], test: ShortcutTest) -> dict[str, st
             raise CofError(f"--rename: the run has no cue '{old}'. {suggest_name(old, sorted(labels))}")
         if (
             old in test.looks
-            or {old, new} & {*REMAINDERS, *probe_labels(test)}
+            or {old, new} & {*REMAINDERS, *probe_labels(test), *([SUBJECT, SURROUNDINGS] if test.subject else [])}
             or new.startswith((LOOK_PREFIX, "concept-"))
         ):
             raise CofError(
-                f"'{old}' cannot become '{new}': looks, probes, concept numbers and `unrecognised` are fixed."
+                f"'{old}' cannot become '{new}': the subject, its surroundings, looks, probes, concept numbers and "
+                "`unrecognised` are fixed."
             )
         if names.setdefault(old, new) != new:
             raise CofError(f"--rename gives '{old}' two names: '{names[old]}' and '{new}'.")

@@ -9,22 +9,23 @@ from cof_mlflow._util.errors import CofError
 from cof_mlflow._util.files import disk_errors
 from cof_mlflow._util.log import logger
 from cof_mlflow._util.settings import as_list
-from cof_mlflow.api.declaring import takes_options
+from cof_mlflow.api.declaring import takes_options, values_by_test_key
 from cof_mlflow.api.explain import ModelLike, TestLike, prepare, run_test
 from cof_mlflow.api.explanation import Explanation
 from cof_mlflow.api.options import ExplainOptions, ScanOptions
 from cof_mlflow.config.overrides import resolve_test
-from cof_mlflow.config.shortcut_test import ShortcutTest, discover_of
+from cof_mlflow.config.shortcut_test import ShortcutTest, discover_of, has_own_subject, with_subject
 from cof_mlflow.datasets import DataLike
 from cof_mlflow.execution.preflight import example_images
 from cof_mlflow.execution.survey import survey_dataset
 from cof_mlflow.pipeline.build import build_pipeline
-from cof_mlflow.pipeline.fitting import fit_concepts
+from cof_mlflow.pipeline.fitting import fit_test
 from cof_mlflow.report.concepts import save_examples
 from cof_mlflow.tracking.concepts import SCAN
-from cof_mlflow.tracking.kept_review import KeptReview, kept_review
+from cof_mlflow.tracking.kept_review import kept_review
+from cof_mlflow.tracking.kept_subject import keep_subject, kept_subject
 from cof_mlflow.tracking.log_results import log_start, log_survey, run_title
-from cof_mlflow.tracking.models import no_model, resolve_model
+from cof_mlflow.tracking.models import ModelRef, no_model, resolve_model
 from cof_mlflow.tracking.runs import tracked_run
 from cof_mlflow.tracking.stored_run import StoredRun
 
@@ -34,7 +35,8 @@ def scan(model: ModelLike | None, data: DataLike, **options: Unpack[ScanOptions]
     """Learn what recurs in the images, test the model on that and on the looks of the whole picture, and log a run.
 
     A `test` adds to the built-in one. If `review` wrote it, its concepts are kept, and new data is searched for more.
-    Without one, the scan starts from the registered model's last review.
+    Without one, the scan starts from the registered model's last review. The subject is the one that is given, or
+    else the one that is kept with the model, or else a guess.
 
     Args:
         model: As for `explain`. With neither it nor an `endpoint`, the scan says which cues give the class away.
@@ -45,10 +47,17 @@ def scan(model: ModelLike | None, data: DataLike, **options: Unpack[ScanOptions]
         >>> run.finding
         "'look-warmth' (a colour cast) gives the class 'horse' away: its images are warmer than the others ..."
     """
-    review = None if options["test"] is not None or as_list(options["segmenter"]) else _review_of(model)
-    test = review.test if review else _scan_test(options["test"])
-    if review:
-        logger.info(review.description)
+    reference = None if model is None or callable(model) else resolve_model(str(model))
+    if options["test"] is None and not as_list(options["segmenter"]):
+        test, notes = default_scan(reference)
+    else:
+        test, notes = _scan_test(options["test"]), {}
+    stated = resolve_test(test, **values_by_test_key(ExplainOptions, options))
+    shows_subject = options["subject"] is not None
+    if not shows_subject and (notes or not stated.subject) and not has_own_subject(stated):
+        test, notes = _with_kept_subject(test, notes, reference)
+    for note in notes.values():
+        logger.info(note)
     probes = as_list(options["probe"])
     if probes and all(Path(probe).expanduser().is_file() for probe in probes):  # Pictures alone are added.
         probes = [*test.probes, *probes]
@@ -59,13 +68,24 @@ def scan(model: ModelLike | None, data: DataLike, **options: Unpack[ScanOptions]
         if options["train"] is not None or as_list(options["probe"]):
             raise CofError("--train and --probe test a model. To scan the training images alone, give them as --data.")
         return _scan_data(data, options, test, add_concepts)
-    notes = {"Review": review.description} if review else {}
-    return run_test(model, data, options, test, add_concepts=add_concepts, notes=notes, train=options["train"])
+    run = run_test(model, data, options, test, add_concepts=add_concepts, notes=notes, train=options["train"])
+    if shows_subject and reference and reference.version and not options["no_attach"]:
+        keep_subject(run.run_id, reference.name)
+    return run
 
 
-def _review_of(model: ModelLike | None) -> KeptReview | None:
-    reference = None if model is None or callable(model) else resolve_model(str(model))
-    return kept_review(reference.name) if reference and reference.version else None
+def default_scan(model: ModelRef | None) -> tuple[ShortcutTest, dict[str, str]]:
+    """The built-in test, which starts from the model's last review, and the summary's note on that."""
+    review = kept_review(model.name) if model and model.version else None
+    return (review.test, {"Review": review.description}) if review else (_scan_test(None), {})
+
+
+def _with_kept_subject(
+    test: ShortcutTest, notes: dict[str, str], model: ModelRef | None
+) -> tuple[ShortcutTest, dict[str, str]]:
+    if kept := kept_subject(model.name) if model and model.version else None:
+        return with_subject(test, kept.subject), notes | {"Subject": f"It is kept with the model. {kept.description}"}
+    return test, notes
 
 
 def _scan_test(given: TestLike) -> ShortcutTest:
@@ -88,7 +108,7 @@ def _scan_data(data: DataLike, options: ExplainOptions, test: ShortcutTest, add_
     model, files = no_model(dataset.name), tempfile.TemporaryDirectory(prefix="cof-")
     with using_device(options["device"]), tracked_run(run_title(model, test), options["experiment"]) as run:
         run.try_artifact_store(test)
-        test = fit_concepts(test, dataset, add_new=add_concepts)
+        test = fit_test(test, dataset, add_new=add_concepts)
         identity = log_start(run, model, dataset, test, "no model")
         survey = survey_dataset(dataset, test, build_pipeline(test).segmentation, Path(files.name))
         for warning in survey.warnings:

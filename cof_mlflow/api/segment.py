@@ -16,8 +16,9 @@ from cof_mlflow.core.segment import UNRECOGNISED
 from cof_mlflow.datasets import DataLike
 from cof_mlflow.execution.preflight import example_images
 from cof_mlflow.pipeline.cache import cached_segmenter
-from cof_mlflow.pipeline.fitting import fit_concepts
+from cof_mlflow.pipeline.fitting import fit_test
 from cof_mlflow.pipeline.segmentation import Segmentation, segment_dataset
+from cof_mlflow.pipeline.subject_from_masks import fit_subject
 from cof_mlflow.report.coco_file import CocoFile
 from cof_mlflow.report.contact_sheet import ContactSheet
 from cof_mlflow.tracking.concepts import with_stored_concepts
@@ -57,7 +58,7 @@ def segment(data: DataLike, **options: Unpack[SegmentOptions]) -> pd.DataFrame:
     coco, sheet = CocoFile(folder / "annotations.json"), ContactSheet()
     folder.mkdir(parents=True, exist_ok=True)
     with using_device(options["device"]):
-        test = fit_concepts(test, dataset)
+        test = fit_test(fit_subject(test, all_images), dataset)
     segmentation = Segmentation(test, cached_segmenter)
     segmentation.check([item.image_id for item in all_images.items])
 

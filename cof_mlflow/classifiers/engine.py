@@ -1,14 +1,12 @@
 """Runs a torch module with ONNX Runtime, which is about twice as fast on a CPU."""
 
-import os
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-import joblib
 import numpy as np
 from numpy.typing import NDArray
 
-from cof_mlflow._util.onnx_sessions import open_session
+from cof_mlflow._util.onnx_sessions import open_session, thread_count
 
 ENGINES = ("auto", "onnx", "original")
 MIN_WEIGHTS, MIN_IMAGES = 1_000_000, 20  # Below these, converting does not pay off.
@@ -22,7 +20,7 @@ class OnnxEngine:
 
     def __init__(self, graph: bytes, picture_shape: tuple[int, ...]) -> None:
         """The graph takes only pictures of this shape. Raises `CofError` if ONNX Runtime cannot load it."""
-        self.picture_shape, self.threads = picture_shape, _thread_count()
+        self.picture_shape, self.threads = picture_shape, thread_count()
         self._session = open_session(graph)
         self._input = self._session.get_inputs()[0]
         self._pool = ThreadPoolExecutor(self.threads)
@@ -32,9 +30,3 @@ class OnnxEngine:
         parts = np.split(batch, len(batch) // size)
         outputs = self._pool.map(lambda part: self._session.run(None, {self._input.name: part})[0], parts)
         return np.concatenate([output.reshape(size, -1) for output in outputs])
-
-
-def _thread_count() -> int:
-    """As many as torch would use. Spark sets the variable to a task's share of the cores."""
-    stated = os.environ.get("OMP_NUM_THREADS", "")
-    return (stated.isdecimal() and int(stated)) or joblib.cpu_count(only_physical_cores=True)

@@ -56,6 +56,10 @@ def review(out: TextIO, /, json: bool = False, verbose: bool = False, **options:
     _print_run(out, api.review(**options), json=json, verbose=verbose)
 
 
+def subject(out: TextIO, /, **options: Any) -> None:
+    api.subject(**options)
+
+
 def images(out: TextIO, format: str = "text", **options: Any) -> None:
     from cof_mlflow.api.images import list_images
 
@@ -242,6 +246,7 @@ RUNNERS: dict[str, Callable[..., int | None]] = {
     runner.__name__: runner
     for runner in (
         scan,
+        subject,
         review,
         images,
         explain,

@@ -64,9 +64,15 @@ COMMANDS = {
         ),
         entry_point="scan",
     ),
+    "subject": Command(
+        "Confirm or correct, by clicks on a local page, what a model is meant to look at.",
+        "cof subject models:/animals/3",
+        {"model": Option("A registered version, such as models:/NAME/3.", Group.INPUT, "MODEL", required=True)},
+        _flags(api.SubjectOptions),
+    ),
     "review": Command(
         "Say which of a run's cues are legitimate, and name them. It needs no model and no images.",
-        "cof review models:/animals/3 --expect concept-9 --rename concept-1=watermark",
+        "cof review models:/animals/3 --expect subject --rename concept-1=watermark",
         {"run": _RUN},
         _flags(
             api.ReviewOptions,

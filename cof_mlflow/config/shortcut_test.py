@@ -15,7 +15,7 @@ from cof_mlflow._util.settings import OneOrMore, Settings, as_list, validation_e
 from cof_mlflow._util.yaml_text import read_yaml
 from cof_mlflow.classifiers.settings import ClassifierSettings
 from cof_mlflow.config.label_rules import LabelRules, merged_label
-from cof_mlflow.core.segment import LOOK_PREFIX, CueKind
+from cof_mlflow.core.segment import LOOK_PREFIX, SUBJECT, SURROUNDINGS, CueKind
 from cof_mlflow.datasets.settings import Columns, WindowSetting
 from cof_mlflow.edits import AnyEdit, EditKind
 from cof_mlflow.edits.blur import Blur
@@ -26,6 +26,7 @@ from cof_mlflow.segmenters import AnySegmenter, SegmenterKind
 from cof_mlflow.segmenters.discover import Discover
 from cof_mlflow.segmenters.discover.concept import Concept
 from cof_mlflow.segmenters.prompt import Prompt
+from cof_mlflow.segmenters.subject import Subject, SubjectSetting
 
 TEST_VERSION = 1
 EVERY_CLASS = "*"
@@ -52,6 +53,7 @@ class ShortcutTest(Settings):
     version: int = TEST_VERSION
     name: str = Field("default", min_length=1, max_length=200)
     segmenters: OneOrMore[AnySegmenter] = Field([Prompt(name="prompt")], min_length=1)
+    subject: SubjectSetting | None = None  # `all`, the path of a few masks, or a file that `cof subject` wrote.
     labels: LabelRules = LabelRules()
     edits: OneOrMore[AnyEdit] = [Blur(name="blur")]
     edits_by_label: dict[str, OneOrMore[AnyEdit]] = {}
@@ -94,7 +96,7 @@ class ShortcutTest(Settings):
 
     @property
     def fingerprint(self) -> str:
-        """A hash of the segmenters, labels, edits, looks, window and seed. It reads every file that they name."""
+        """A hash of the segmenters, subject, labels, edits, looks, window and seed, and of the files that they name."""
         return digest(identity(self))
 
     @model_validator(mode="before")
@@ -130,6 +132,13 @@ class ShortcutTest(Settings):
         if isinstance(expect, dict):
             return expect
         return {EVERY_CLASS: labels} if (labels := as_list(expect)) else {}
+
+    @model_validator(mode="after")
+    def _expect_the_subject(self) -> Self:
+        """A subject that the user has shown is expected without saying so."""
+        if self.subject and self.subject.source != "guess" and not is_expected(self.expect, SUBJECT, EVERY_CLASS):
+            vars(self)["expect"] = self.expect | {EVERY_CLASS: [*self.expect.get(EVERY_CLASS, []), SUBJECT]}
+        return self
 
     @model_validator(mode="after")
     def _check_target_has_search(self) -> Self:
@@ -177,6 +186,7 @@ def _read_test_file(file: Path, *, stored: bool) -> ShortcutTest:
 
 def identity(test: ShortcutTest) -> dict[str, Any]:
     """The values that the fingerprint hashes. Runs with equal values attempted the same edits."""
+    optional = {"probes": _picture_digests(test), "subject": test.subject and test.subject.identity()}
     return {
         "version": test.version,
         "segmenters": [kind.identity() for kind in test.segmenters],
@@ -186,7 +196,7 @@ def identity(test: ShortcutTest) -> dict[str, Any]:
         "looks": test.looks,
         "window": test.window,
         "seed": test.seed,
-    } | ({"probes": pictures} if (pictures := _picture_digests(test)) else {})
+    } | {key: value for key, value in optional.items() if value}
 
 
 def _sorted_identities(edits: list[EditKind]) -> list[dict[str, Any]]:
@@ -221,7 +231,23 @@ def concepts_by_label(test: ShortcutTest) -> dict[str, Concept]:
 def cue_kinds(test: ShortcutTest) -> dict[str, CueKind]:
     """The kind of each cue that nobody named: the concepts, looks and probes. It is empty unless the test is a scan."""
     kinds = {label: concept.kind for label, concept in concepts_by_label(test).items()}
+    kinds |= {SUBJECT: CueKind.SUBJECT, SURROUNDINGS: CueKind.BACKGROUND} if test.subject else {}
     return kinds | dict.fromkeys(test.looks, CueKind.LOOK) | dict.fromkeys(probe_labels(test), CueKind.PROBE)
+
+
+def has_guessed_subject(test: ShortcutTest) -> bool:
+    """Whether the subject is a scan's guess that nobody has confirmed."""
+    return test.subject is not None and not is_expected(test.expect, SUBJECT, EVERY_CLASS)
+
+
+def has_own_subject(test: ShortcutTest) -> bool:
+    """Whether it has segmenters beside `discover`, and expects regions. Those are its subject."""
+    expected = expected_labels(test.expect).difference(test.looks, probe_labels(test))
+    return bool(expected) and not all(isinstance(kind, Discover) for kind in test.segmenters)
+
+
+def with_subject(test: ShortcutTest, subject: Subject) -> ShortcutTest:
+    return ShortcutTest(**dict(test) | {"subject": subject})
 
 
 def probe_labels(test: ShortcutTest) -> list[str]:

@@ -19,7 +19,7 @@ from cof_mlflow.datasets.manifest import TEXT_SUFFIXES, Scratch, frame_table, li
 from cof_mlflow.datasets.settings import Columns
 from cof_mlflow.imaging.decode import enable_heic
 
-DataLike: TypeAlias = str | PathLike[str] | pd.DataFrame | Iterable[Any] | Mapping[str, Any]
+DataLike: TypeAlias = str | PathLike[str] | pd.DataFrame | Iterable[Any] | Mapping[str, Any] | Dataset
 IN_MEMORY = "memory"
 
 
@@ -27,6 +27,8 @@ def open_dataset(
     data: DataLike, true_classes: Iterable[object] | None = None, columns: Columns | None = None
 ) -> Dataset:
     """List the images of a folder, a manifest, a file or an array. Nothing is decoded yet."""
+    if isinstance(data, Dataset):
+        return data
     files = functools.cache(lambda: tempfile.TemporaryDirectory(prefix="cof-data-"))
 
     def scratch() -> Path:

@@ -80,7 +80,7 @@ def compute_results(
     warnings = run_warnings(results.tables, test, classifier.class_count)
     for warning in warnings:
         logger.warning(warning)
-    names, notes = name_concepts(results.verdicts.named(*CONCERNS), test, dataset, results.tables.images, folder)
+    names, notes = name_concepts(results.verdicts.named(*CONCERNS), test, dataset, folder)
     return replace(
         results,
         verdicts=results.verdicts.with_names(names),

@@ -1,6 +1,6 @@
 """Names the concepts that a run is concerned about."""
 
-import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -14,13 +14,12 @@ from cof_mlflow._util.progress import progress
 from cof_mlflow.analysis.areas import label_areas, read_areas, read_regions
 from cof_mlflow.config.shortcut_test import ShortcutTest, concepts_by_label, discover_of
 from cof_mlflow.core.schema import with_training_file
-from cof_mlflow.core.segment import CueKind
 from cof_mlflow.datasets.dataset import Dataset
 from cof_mlflow.naming.choosing import EXAMPLES, Example, clear_winner
 from cof_mlflow.naming.siglip import MODEL, Siglip
 from cof_mlflow.naming.vocabulary import built_in_phrases
 
-_MAX_NAMED, _MAX_CLASSES = 8, 50
+_MAX_NAMED = 6
 
 
 def examples_of(label: str, areas: pd.DataFrame, folder: Path, dataset: Dataset, count: int) -> Iterator[Example]:
@@ -36,7 +35,7 @@ def examples_of(label: str, areas: pd.DataFrame, folder: Path, dataset: Dataset,
 
 
 def name_concepts(
-    labels: Iterable[str], test: ShortcutTest, dataset: Dataset, images: pd.DataFrame, folder: Path
+    labels: Iterable[str], test: ShortcutTest, dataset: Dataset, folder: Path
 ) -> tuple[dict[str, str], dict[str, str]]:
     """The names that are clear, by label, and a note for the summary if there can be none."""
     kind, concepts = discover_of(test), concepts_by_label(test)
@@ -44,34 +43,17 @@ def name_concepts(
     if not (kind and kind.suggest_names and nameless):
         return {}, {}
     areas, names = read_areas(*with_training_file(folder / "segments.parquet")), {}
-    general = list(dict.fromkeys([*built_in_phrases(), *test.vocabulary]))
-    phrases = general + sorted(_class_words(images).difference(map(_plain, general)))
+    phrases = list(dict.fromkeys([*built_in_phrases(), *test.vocabulary]))
     try:
         model = Siglip()
         with progress("Naming", len(nameless)) as advance:
             for label in nameless:
                 concept, examples = concepts[label], list(examples_of(label, areas, folder, dataset, EXAMPLES))
-                # Rock resembles the class `climbing`, and is not its subject.
-                usable = general if concept.kind in (CueKind.BACKGROUND, CueKind.ARTEFACT) else phrases
-                if name := clear_winner(model, examples, concept, usable):
+                if name := clear_winner(model, examples, concept, phrases):
                     names[label] = name
                 advance()
     except CofError as error:
         logger.info(str(error))
         return {}, {"Names": f"The concepts have no names, because {MODEL} cannot be loaded here."}
-    return names, {}
-
-
-def names_a_class(name: str, images: pd.DataFrame) -> bool:
-    return _plain(name) in _class_words(images)
-
-
-def _class_words(images: pd.DataFrame) -> set[str]:
-    """The commonest classes whose names are words, and no numbers or letters."""
-    classes = pd.concat([images["true_class"], images["original_class"]]).value_counts().index[:_MAX_CLASSES]
-    return {word for word in map(_plain, classes) if re.fullmatch(r"[^\d+]{3,}", word)}
-
-
-def _plain(name: str) -> str:
-    """`A horse` gives `horse`, and ImageNet's `tabby_cat, tabby` gives `tabby cat`."""
-    return re.sub(r"^an? ", "", name.partition(",")[0].replace("_", " ").lower().strip())
+    repeated = Counter(names.values())  # A name that fits several kinds of scenery sets none of them apart.
+    return {label: name for label, name in names.items() if repeated[name] == 1 or concepts[label].layer == "mark"}, {}

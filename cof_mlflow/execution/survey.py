@@ -69,5 +69,5 @@ def survey_dataset(dataset: Dataset, test: ShortcutTest, segmentation: Segmentat
             advance()
     images = read_table(folder / "images.parquet")
     table = association_table(images, read_areas(folder / "segments.parquet"), test)
-    names, notes = name_concepts(table.loc[table["gives_class_away"], "label"], test, dataset, images, folder)
+    names, notes = name_concepts(table.loc[table["gives_class_away"], "label"], test, dataset, folder)
     return Survey(test, dataset, folder, images, table, names, notes)

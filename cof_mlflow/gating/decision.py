@@ -5,10 +5,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 
+from cof_mlflow.config.shortcut_test import has_guessed_subject
 from cof_mlflow.gating.baseline import check_baseline
 from cof_mlflow.gating.evidence import check_coverage, check_predictions
 from cof_mlflow.gating.findings import Run, findings_of, has_images_of
-from cof_mlflow.gating.history import Entry, GateRecord, History, StandingFinding, Subject
+from cof_mlflow.gating.history import Entry, GateCheck, GateRecord, History, StandingFinding
 from cof_mlflow.gating.limits import check_limit
 from cof_mlflow.gating.reasons import Code, Outcome, Reason, outcome_of
 from cof_mlflow.gating.shortcuts import check_shortcuts
@@ -30,6 +31,8 @@ def check_run(run: Run, policy: Policy) -> list[Reason]:
         *check_coverage(run.tables, expect),
         *check_predictions(run.tables, baseline.tables if baseline else None),
     ]
+    if has_guessed_subject(run.test):
+        reasons.append(Reason(Code.SUBJECT_GUESSED, run_id=run.run_id))
     if policy.moves_alias and not run.is_verified:
         reasons.append(Reason(Code.ENDPOINT_UNVERIFIED))
     if policy.no_shortcuts:
@@ -60,7 +63,7 @@ def check_history(history: History, own: Entry, policy: Policy, own_reasons: Seq
     failed, passed = _subjects(own, policy, own_reasons)
     for subject, gate, entry in history.standing_failures[::-1]:
         is_asked = policy.moves_alias or entry.test in held_up or subject in passed
-        is_made_up = subject.check == "baseline" and Subject("baseline", None) in passed
+        is_made_up = subject.check == "baseline" and GateCheck("baseline", None) in passed
         if is_asked and not (subject in failed or is_made_up or _is_allowed(subject.label, entry, own, policy)):
             reasons.append(Reason(Code.STANDING_FAILURE, subject=subject, gate=gate, entry=entry, test=entry.test))
             failed.append(subject)
@@ -112,14 +115,14 @@ def _is_same_model(one: Run, other: Run) -> bool:
     return one.version_key == other.version_key or (one.model_id is not None and one.model_id == other.model_id)
 
 
-def _subjects(own: Entry, policy: Policy, reasons: Sequence[Reason]) -> tuple[list[Subject], list[Subject]]:
+def _subjects(own: Entry, policy: Policy, reasons: Sequence[Reason]) -> tuple[list[GateCheck], list[GateCheck]]:
     """The limits and baselines that failed, and those that passed. A model is no baseline for itself."""
     is_own_baseline = policy.baseline and own.run and _is_same_model(policy.baseline, own.run)
     is_sound = own.run and own.run.is_verified and not any(reason.code.check == "evidence" for reason in reasons)
-    by_outcome: dict[Outcome, list[Subject]] = defaultdict(list)
+    by_outcome: dict[Outcome, list[GateCheck]] = defaultdict(list)
     for code, facts in ((reason.code, reason.facts) for reason in reasons):
         if code.check == "max" or (code.check == "baseline" and not is_own_baseline):
-            by_outcome[code.outcome].append(Subject(code.check, facts.get("label")))
+            by_outcome[code.outcome].append(GateCheck(code.check, facts.get("label")))
     return by_outcome[Outcome.FAILED], by_outcome[Outcome.PASSED] if is_sound else []
 
 

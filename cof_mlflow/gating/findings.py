@@ -12,11 +12,13 @@ from cof_mlflow.config.shortcut_test import (
     EVERY_CLASS,
     ShortcutTest,
     cue_digests,
+    cue_kinds,
     edit_kinds,
+    has_guessed_subject,
     is_expected,
     probe_labels,
 )
-from cof_mlflow.core.segment import CONTEXT, REMAINDERS
+from cof_mlflow.core.segment import CONTEXT, REMAINDERS, CueKind
 from cof_mlflow.gating.evidence import MAX_MISSING, check_coverage, check_predictions
 from cof_mlflow.verdicts.verdict import CONCERNS, Gap, Verdict, Verdicts
 
@@ -118,6 +120,20 @@ def clears(run: Run, label: str, finding: Finding, origin: Run) -> bool:
         and _is_sound(run)
         # What a wrong set-up found is cleared by the right one, and never the other way round.
         and (_answers_alike(run, origin) or not origin.is_verified or any(check_predictions(origin.tables)))
+    )
+
+
+def redraws_subject(run: Run, finding: Finding, origin: Run) -> bool:
+    """Whether the finding rests on where the subject ends, and the user has since shown that on the same images."""
+    before, after = origin.test.subject, run.test.subject
+    return (
+        cue_kinds(origin.test).get(finding.label) in (CueKind.SUBJECT, CueKind.BACKGROUND, CueKind.DETAIL)
+        and (before is not None and after is not None and before.identity() != after.identity())
+        and not has_guessed_subject(run.test)
+        and run.test.tolerance <= origin.test.tolerance
+        and run.verdicts.controlled
+        and has_images_of(run, origin)
+        and _is_sound(run)
     )
 
 

@@ -7,12 +7,21 @@ from typing import NamedTuple
 
 from pydantic import BaseModel
 
-from cof_mlflow.gating.findings import Finding, Run, accepts, clears, folded_cues_of, has_images_of, label_in
+from cof_mlflow.gating.findings import (
+    Finding,
+    Run,
+    accepts,
+    clears,
+    folded_cues_of,
+    has_images_of,
+    label_in,
+    redraws_subject,
+)
 from cof_mlflow.gating.reasons import Outcome
 from cof_mlflow.verdicts.verdict import CONCERNS, Verdict
 
 
-class Subject(NamedTuple):
+class GateCheck(NamedTuple):
     """What a gate's `max` or `baseline` check was about."""
 
     check: str
@@ -30,8 +39,8 @@ class GateRecord(BaseModel):
     lacked_evidence: bool = False  # Whether its own run did, apart from any suspicion.
     by_other_tests: bool = False  # Whether only another test stood in its way.
     left_standing: bool = False  # Whether it passed its own checks, and would not have moved an alias.
-    failed: list[Subject] = []
-    passed: list[Subject] = []
+    failed: list[GateCheck] = []
+    passed: list[GateCheck] = []
 
 
 @dataclass(eq=False)
@@ -65,7 +74,7 @@ class StandingFinding(NamedTuple):
 
 
 class StandingFailure(NamedTuple):
-    subject: Subject
+    subject: GateCheck
     gate: GateRecord
     entry: Entry
 
@@ -103,6 +112,8 @@ class History:
         is_review = other.review_of == (source.review_of or source.run_id) and other.reviewed_at > source.reviewed_at
         if is_review and (run is None or origin is None or run.verdicts.rule_version == origin.verdicts.rule_version):
             return True  # The review lists the finding again, under its new name, unless it has accepted it.
+        if run and origin and other.started_at > source.started_at and redraws_subject(run, finding, origin):
+            return other.test == source.test
         if run is None or (label := label_in(run, finding, is_review=is_review)) is None:
             return False
         if is_review and (label in run.verdicts.named(*CONCERNS) or accepts(run, label, finding)):
@@ -129,7 +140,7 @@ class History:
         for gate, entry in self._gates:
             if gate.at > failure.gate.at and not entry.is_deleted:
                 if subject.check == "baseline":
-                    yield Subject("baseline", None) in gate.passed
+                    yield GateCheck("baseline", None) in gate.passed
                 elif subject in gate.passed and entry.test == source.test:
                     yield has_images_of(entry.run, source.run)
 

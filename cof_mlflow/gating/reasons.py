@@ -29,6 +29,7 @@ class Code(Enum):
     CLASS_WITHOUT_MASKS = "evidence", _OPEN
     SEGMENTS_MISSING = "evidence", _OPEN
     SUBJECT_WITHOUT_MASK = "evidence", _OPEN
+    SUBJECT_GUESSED = "evidence", _OPEN
     ONE_CLASS = "evidence", _OPEN
     GUESSING = "evidence", _OPEN
     ENDPOINT_UNVERIFIED = "evidence", _OPEN

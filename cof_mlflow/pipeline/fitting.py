@@ -1,36 +1,58 @@
-"""Fits a test's `discover` segmenter on a sample of the data."""
+"""Fits a test's subject and its `discover` segmenter on a sample of the data."""
 
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
-from pydantic import TypeAdapter
+from pydantic import BaseModel
 
 from cof_mlflow._util.disk_cache import read_entry, write_entry
 from cof_mlflow._util.errors import CofError, ImageError
 from cof_mlflow._util.hashing import digest, rng_for
 from cof_mlflow._util.log import logger
 from cof_mlflow._util.progress import progress
-from cof_mlflow.config.shortcut_test import ShortcutTest, discover_of
+from cof_mlflow.config.shortcut_test import (
+    ShortcutTest,
+    discover_of,
+    has_own_subject,
+    with_subject,
+)
+from cof_mlflow.core.segment import CueKind
 from cof_mlflow.datasets.dataset import Dataset, DatasetImage
 from cof_mlflow.edits.inpaint import Inpaint
+from cof_mlflow.imaging.region import Mask
 from cof_mlflow.segmenters.discover import Discover
-from cof_mlflow.segmenters.discover.backbone import Backbone
-from cof_mlflow.segmenters.discover.concept import Concept, check_backbone
+from cof_mlflow.segmenters.discover.backbone import Backbone, Features
+from cof_mlflow.segmenters.discover.concept import Concept, check_backbone, decode_detectors, encode_detector
+from cof_mlflow.segmenters.subject import Subject
+from cof_mlflow.segmenters.subject.learning import guess_subject, subject_scores
 
-_CONCEPTS = TypeAdapter(list[Concept])
-_LEARNING_VERSION = 3  # Raise it when the same images would give other concepts.
+_LEARNING_VERSION = 4  # Raise it when the same images would give other concepts.
 
 
-def fit_concepts(test: ShortcutTest, dataset: Dataset, *, add_new: bool = False) -> ShortcutTest:
-    """The test with concepts, if its `discover` has none. With `add_new`, data that is new to it is searched too."""
-    for kind in test.segmenters:
-        if isinstance(kind, Discover) and (not kind.concepts or (add_new and dataset.digest not in kind.fitted_on)):
-            found = _new_concepts(kind, dataset, test.seed)
-            logger.info(f"{'New concepts' if kind.concepts else 'Concepts'} in {dataset.name}: {len(found)}.")
-            update = {"concepts": [*kind.concepts, *found], "fitted_on": [*kind.fitted_on, dataset.digest]}
-            test = with_concepts(test, kind, kind.model_copy(update=update))
-    return fit_concepts(test, dataset.training, add_new=True) if dataset.training else test
+class _Learned(BaseModel):
+    concepts: list[Concept]
+    guess: str | None = None  # The subject's detector.
+
+
+def fit_test(test: ShortcutTest, dataset: Dataset, *, add_new: bool = False) -> ShortcutTest:
+    """The test with all that it has yet to learn. With `add_new`, data that is new to it is searched for more marks."""
+    if (kind := discover_of(test)) and (not kind.is_fitted or (add_new and dataset.digest not in kind.fitted_on)):
+        guesses = not (test.subject or kind.is_fitted or has_own_subject(test))
+        found = _learned(kind, test.subject, guesses, dataset, test.seed)
+        logger.info(f"{'New concepts' if kind.is_fitted else 'Concepts'} in {dataset.name}: {len(found.concepts)}.")
+        update = {"concepts": [*kind.concepts, *found.concepts], "fitted_on": [*kind.fitted_on, dataset.digest]}
+        test = with_concepts(test, kind, kind.model_copy(update=update))
+        if found.guess:
+            test = with_subject(test, Subject(source="guess", detector=found.guess, **backbone_of(test)))
+    return fit_test(test, dataset.training, add_new=True) if dataset.training else test
+
+
+def backbone_of(test: ShortcutTest) -> dict[str, Any]:
+    """The settings of the backbone from whose features the test's subject is learned."""
+    kind = discover_of(test) or Discover(name="discover").pinned()
+    return {"backbone": kind.backbone, "revision": kind.revision}
 
 
 def with_training_sample(held_out: Dataset, training: Dataset, test: ShortcutTest) -> Dataset:
@@ -55,35 +77,58 @@ def with_concepts(test: ShortcutTest, old: Discover, new: Discover) -> ShortcutT
     return test.model_copy(update={"segmenters": segmenters, "edits_by_label": inpainted | test.edits_by_label})
 
 
-def _new_concepts(kind: Discover, dataset: Dataset, seed: int) -> list[Concept]:
+def _learned(kind: Discover, subject: Subject | None, guesses: bool, dataset: Dataset, seed: int) -> _Learned:
     """The result is cached, so that every model that is scanned on this data gets the very same concepts."""
-    backbone = Backbone(kind.backbone, kind.revision)
-    items = list({item.content_hash: item for item in dataset.sample(kind.sample, seed).items}.values())
+    backbone, items = Backbone(kind.backbone, kind.revision), distinct_sample(dataset, kind.sample, seed)
     sample = [(item.content_hash, item.true_class, item.window) for item in items]
-    key = digest(backbone.identity, _LEARNING_VERSION, [one.model_dump() for one in kind.concepts], sample, seed)
-    if stored := read_entry("concepts", key):
-        return _CONCEPTS.validate_json(stored)
-    concepts = _learn(backbone, items, kind.concepts, seed)
-    write_entry("concepts", key, _CONCEPTS.dump_json(concepts))
-    return concepts
+    known = [one.model_dump() for one in kind.concepts], subject and subject.identity(), guesses
+    if stored := read_entry("concepts", key := digest(backbone.identity, _LEARNING_VERSION, known, sample, seed)):
+        return _Learned.model_validate_json(stored)
+    learned = _learn(*read_features(backbone, items, "Learning concepts"), kind, subject, guesses, seed)
+    write_entry("concepts", key, learned.model_dump_json().encode())
+    return learned
 
 
-def _learn(backbone: Backbone, items: list[DatasetImage], known: list[Concept], seed: int) -> list[Concept]:
-    from cof_mlflow.segmenters.discover.learning import learn_concepts  # It imports scikit-learn, which takes a second.
+def distinct_sample(dataset: Dataset, size: int, seed: int) -> list[DatasetImage]:
+    """In a seeded order, so that any first part of it is a sample too."""
+    items = {item.content_hash: item for item in dataset.sample(size, seed).items}.values()
+    return sorted(items, key=lambda item: digest(seed, item.image_id))
 
-    features, classes = [], []
-    with progress("Learning concepts", len(items)) as advance:
+
+def read_features(backbone: Backbone, items: list[DatasetImage], activity: str) -> tuple[list[DatasetImage], Features]:
+    """The images that can be read, and their features. The run reports the others."""
+    features = {}
+    with progress(activity, len(items)) as advance:
         for item in items:
-            with suppress(ImageError):  # The run reports such images.
-                features.append(backbone.features(item.load(), keep=True))
-                classes.append(item.true_class)
+            with suppress(ImageError):
+                features[item] = backbone.features(item.load(), keep=True)
             advance()
     if not features:
-        raise CofError("None of the sampled images can be read, so no concepts can be learned.")
-    check_backbone(known, features[0])
-    numbers = {name: number for number, name in enumerate(sorted(set(filter(None, classes))))}
-    class_numbers = np.array([numbers.get(name or "", -1) for name in classes])
-    concepts = learn_concepts(np.stack(features), class_numbers, known, rng_for(seed, "concepts"))
-    if not concepts and not known:
-        raise CofError("The images are too few or too alike to learn concepts from.")
-    return concepts
+        raise CofError("None of the sampled images can be read, so nothing can be learned from them.")
+    return list(features), np.stack(list(features.values()))
+
+
+def _learn(
+    items: list[DatasetImage], features: Features, kind: Discover, subject: Subject | None, guesses: bool, seed: int
+) -> _Learned:
+    from cof_mlflow.segmenters.discover.learning import learn_concepts  # It imports scikit-learn, which takes a second.
+
+    learned = _Learned(concepts=[])
+
+    def find_subject(marks: Mask) -> Mask:
+        if guesses:
+            learned.guess = encode_detector(guess_subject(features, marks, classes))
+        if subject and subject.source == "all":
+            return ~marks
+        is_at_hand = subject is not None and subject.backbone == kind.backbone
+        if detector := learned.guess or (subject.detector if subject and is_at_hand else None):
+            return np.stack([subject_scores(one, decode_detectors([detector])[:, 0]) > 0.5 for one in features])
+        if not any(is_subject := [one.kind == CueKind.SUBJECT for one in kind.concepts]):  # A stored review's may be.
+            return np.zeros_like(marks)
+        return np.take(is_subject, np.argmax([one.scores(features) for one in kind.concepts], axis=0))
+
+    check_backbone(kind.concepts, features[0])
+    numbers = {name: number for number, name in enumerate(sorted({item.true_class or "" for item in items} - {""}))}
+    classes = np.array([numbers.get(item.true_class or "", -1) for item in items])
+    learned.concepts = learn_concepts(features, classes, kind.concepts, find_subject, rng_for(seed, "concepts"))
+    return learned

@@ -11,14 +11,27 @@ from cof_mlflow._util.hashing import rng_for
 from cof_mlflow._util.log import logger
 from cof_mlflow._util.progress import progress
 from cof_mlflow.config.label_rules import apply_label_rules, merged_label
-from cof_mlflow.config.shortcut_test import ShortcutTest, adds_unrecognised
-from cof_mlflow.core.segment import UNRECOGNISED, Context, NotAnnotated, Segment, Segmenter, check_segments, region_of
+from cof_mlflow.config.shortcut_test import ShortcutTest, adds_unrecognised, discover_of
+from cof_mlflow.core.segment import (
+    SUBJECT,
+    SURROUNDINGS,
+    UNRECOGNISED,
+    Context,
+    NotAnnotated,
+    Segment,
+    Segmenter,
+    check_segments,
+    region_of,
+)
 from cof_mlflow.datasets.dataset import Dataset, DatasetImage
 from cof_mlflow.imaging import rle
 from cof_mlflow.imaging.region import RGBImage
 from cof_mlflow.segmenters.masks import StoredMasks
+from cof_mlflow.segmenters.subject.mask_files import joined_mask
+from cof_mlflow.segmenters.subject.masking import SubjectFinder
 
 WHOLE_PICTURE = 0.9
+_LEAST_SCENERY = 0.02  # Of the picture. Less is a sliver along the subject's outline.
 
 
 class NumberedSegment(NamedTuple):
@@ -49,6 +62,7 @@ class Segmentation:
     ) -> None:
         """`wrap` is applied to each segmenter, for example to add a cache."""
         self._test = test
+        self._find_subject = test.subject and test.subject.is_fitted and SubjectFinder(test.subject, wrap)
         self._unwrapped = [kind.build() for kind in test.segmenters]
         self._segmenters = [
             (kind.name, wrap(built)) for kind, built in zip(test.segmenters, self._unwrapped, strict=True)
@@ -97,6 +111,8 @@ class Segmentation:
                         "Masks must have the upright image's (height, width)"
                     )
                 found.append(NumberedSegment(len(found), name, segment))
+        if self._find_subject:
+            found = self._with_subject(found, image, image_id, self._find_subject)
         # An image that lacks its stored masks is left out here, or all of it would be one unrecognised segment.
         if adds_unrecognised(self._test) and annotated:
             covered = np.zeros(image.shape[:2], bool)
@@ -104,6 +120,25 @@ class Segmentation:
                 covered[region_of(numbered.segment).window] |= region_of(numbered.segment).inside
             found.append(NumberedSegment(len(found), UNRECOGNISED, Segment(UNRECOGNISED, ~covered)))
         return ImageSegments(found, annotated)
+
+    def _with_subject(
+        self, found: list[NumberedSegment], image: RGBImage, image_id: str, find_subject: SubjectFinder
+    ) -> list[NumberedSegment]:
+        """Adds the subject and its surroundings, and leaves a scan's scenery only what is outside the subject."""
+        kind = discover_of(self._test)
+        marks = {concept.label for concept in kind.concepts if concept.layer == "mark"} if kind else set()
+        covered = joined_mask((one.segment for one in found), marks, image.shape[:2])
+        subject, named = find_subject(image, covered, Context(image_id, rng_for())), []
+        for _, name, segment in found:
+            if not kind or name != kind.name or segment.label in marks:
+                named.append((name, segment))
+            elif (outside := Segment(segment.label, segment.mask & ~subject)).area >= _LEAST_SCENERY:
+                named.append((name, outside))
+        if subject.any():
+            named.append((SUBJECT, Segment(SUBJECT, subject)))
+            if self._test.subject and self._test.subject.source != "all":
+                named.append((SUBJECT, Segment(SURROUNDINGS, ~subject)))
+        return [NumberedSegment(number, *pair) for number, pair in enumerate(named)]
 
 
 def segment_dataset(

@@ -4,9 +4,9 @@ from collections.abc import Collection
 
 from cof_mlflow.config.revising import revised_test
 from cof_mlflow.config.shortcut_test import ShortcutTest, concepts_by_label, discover_of, expected_labels, probe_labels
-from cof_mlflow.core.segment import SMALL_KINDS, CueKind
+from cof_mlflow.core.segment import SMALL_KINDS, SURROUNDINGS, CueKind
 from cof_mlflow.datasets.dataset import Dataset
-from cof_mlflow.pipeline.fitting import fit_concepts
+from cof_mlflow.pipeline.fitting import fit_test
 from cof_mlflow.verdicts.verdict import FINDINGS, Verdict, Verdicts
 
 _NEVER_THE_SUBJECT = (CueKind.ARTEFACT, CueKind.LOOK, CueKind.PROBE)
@@ -45,7 +45,7 @@ def with_marks_behind_probes(cues: list[str], test: ShortcutTest, training: Data
     """
     if set(cues).isdisjoint(probe_labels(test)) or not (kind := discover_of(test)):
         return [], test
-    known, fitted = concepts_by_label(test), fit_concepts(test, training.sample(kind.sample, test.seed), add_new=True)
+    known, fitted = concepts_by_label(test), fit_test(test, training.sample(kind.sample, test.seed), add_new=True)
     marks = (label for label, concept in concepts_by_label(fitted).items() if concept.kind in SMALL_KINDS)
     return [label for label in marks if label not in known], fitted
 
@@ -56,8 +56,9 @@ def with_backgrounds_joined(cues: list[str], test: ShortcutTest) -> tuple[list[s
     backgrounds = [label for label, one in concepts.items() if one.kind == CueKind.BACKGROUND and label not in expected]
     if not expected or set(cues).isdisjoint(backgrounds):
         return cues, test
-    joined = list(dict.fromkeys(ALL_BACKGROUNDS if cue in backgrounds else cue for cue in cues))
-    return joined, revised_test(test, {}, dict.fromkeys(backgrounds, ALL_BACKGROUNDS))
+    whole = SURROUNDINGS if test.subject else ALL_BACKGROUNDS
+    joined = list(dict.fromkeys(whole if cue in backgrounds else cue for cue in cues))
+    return joined, test if test.subject else revised_test(test, {}, dict.fromkeys(backgrounds, ALL_BACKGROUNDS))
 
 
 def still_swaying(verdicts: Verdicts, cues: Collection[str], tolerance: float) -> list[str]:

@@ -7,8 +7,8 @@ from typing import Any
 import pandas as pd
 
 from cof_mlflow.analysis.consequences import classes_concerned, consequences
-from cof_mlflow.config.shortcut_test import EVERY_CLASS, concepts_by_label
-from cof_mlflow.core.segment import LOOK_PREFIX, REMAINDERS, UNRECOGNISED, CueKind
+from cof_mlflow.config.shortcut_test import EVERY_CLASS, has_guessed_subject
+from cof_mlflow.core.segment import LOOK_PREFIX, REMAINDERS, SUBJECT, UNRECOGNISED, CueKind
 from cof_mlflow.execution.compute import RunResults
 from cof_mlflow.experiments import EXPERIMENTS
 from cof_mlflow.gating.evidence import check_coverage, check_predictions
@@ -145,7 +145,9 @@ class Conclusion:
         return [*points, *self._notes(), self._next_step()]
 
     def _notes(self) -> list[Point]:
-        notes = [Point(heading=heading, lines=[text]) for heading, text in self._run.notes.items()]
+        guess = "It is a guess, which the report shows. The run cannot pass until you confirm it."
+        texts = ({"Subject": guess} if has_guessed_subject(self._run.test) else {}) | self._run.notes
+        notes = [Point(heading=heading, lines=[text]) for heading, text in texts.items()]
         return [*(self.groups.points if self.groups else ()), *notes]
 
     def _named(self, labels: list[str]) -> str:
@@ -186,11 +188,7 @@ class Conclusion:
             command, flags = "repair", "--data TRAINING_IMAGES"
         elif verdict == Verdict.RELIED_ON:
             text = "A model should rely on its subject. Look at the report's pictures, and accept each legitimate cue:"
-            # A small thing on the subject may be a pen mark, so it is never offered.
-            concepts = concepts_by_label(self._run.test).items()
-            likely = [label for label, one in concepts if one.kind == CueKind.SUBJECT and one.layer != "mark"]
-            subjects = [name for name in self._verdicts.named(*CONCERNS) if name in likely] or ["CUE"]
-            command, flags = "review", " ".join(f"--expect {shlex.quote(name)}" for name in subjects)
+            command, flags = "review", f"--expect {SUBJECT if has_guessed_subject(self._run.test) else 'CUE'}"
             flags += "" if self._keeps_review else f" --out {'scan' if self._verdicts.kinds else 'test'}.yaml"
         elif verdict == Verdict.SUSPECTED and self._verdicts.kinds.get(str(label)) == CueKind.PROBE:
             text = "Look at the report's pictures, and scan more images. If such a mark cannot occur, accept it:"

@@ -9,7 +9,7 @@ import pandas as pd
 
 from cof_mlflow._util.errors import format_names, suggest_name
 from cof_mlflow.core.segment import CONTEXT
-from cof_mlflow.gating.history import Entry, GateRecord, StandingFinding, Subject
+from cof_mlflow.gating.history import Entry, GateCheck, GateRecord, StandingFinding
 from cof_mlflow.gating.reasons import Code, Outcome, Reason
 from cof_mlflow.report.evidence_text import RAISE_BUDGET, describe_suspicion
 from cof_mlflow.report.wording import listed, rounded_up, with_name
@@ -52,7 +52,7 @@ def describe_standing(standing: Sequence[StandingFinding], **_: Any) -> str:
     )
 
 
-def _standing_failure(subject: Subject, gate: GateRecord, entry: Entry, **_: Any) -> str:
+def _standing_failure(subject: GateCheck, gate: GateRecord, entry: Entry, **_: Any) -> str:
     remedies = ["--baseline passes against another version"] if subject.check == "baseline" else []
     remedies += [f"--max sets a limit for '{subject.label}' that those images meet"] if subject.label else []
     return (
@@ -140,6 +140,8 @@ _SENTENCES: dict[Code, str | Callable[..., str]] = {
     Code.SEGMENTS_MISSING: "{whose} found no segment, not even the expected one, in {some} of {of} images.",
     Code.SUBJECT_WITHOUT_MASK: "{whose} never edited an expected region, and editing what no mask covers flips {some} "
     "of {of} images. Give the subject a mask, so that it can be told from a cue.",
+    Code.SUBJECT_GUESSED: "The subject is the scan's guess, and too large a guess would hide a shortcut. Look at it "
+    "with `cof subject`, or confirm what the report shows with: cof review {run_id} --expect subject",
     Code.ONE_CLASS: "The model calls (nearly) every image '{name}', so no edit could show a shortcut. "
     "Use images of several classes, and check the preprocessing.",
     Code.GUESSING: "The model's accuracy of {accuracy:.0%} is not clearly better than guessing, so the set-up is "

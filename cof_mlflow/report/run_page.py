@@ -12,9 +12,9 @@ import pandas as pd
 from cof_mlflow.analysis.cof import FREQUENCIES
 from cof_mlflow.analysis.selection import single_edits
 from cof_mlflow.analysis.sets import set_table
-from cof_mlflow.config.shortcut_test import EVERY_CLASS, probe_labels
+from cof_mlflow.config.shortcut_test import EVERY_CLASS, has_guessed_subject, probe_labels
 from cof_mlflow.core.schema import read_table
-from cof_mlflow.core.segment import CONTEXT, UNRECOGNISED
+from cof_mlflow.core.segment import CONTEXT, SUBJECT, SURROUNDINGS, UNRECOGNISED
 from cof_mlflow.execution.compute import RunResults
 from cof_mlflow.report.concepts import example_addresses
 from cof_mlflow.report.cue_tables import SWAY_MEANING, VERDICT_MEANINGS, describe_rule, frequency_table, table_key
@@ -81,6 +81,7 @@ class RunPage:
             other_concepts={label: self._to_judge(label) for label in others},
             sets=[card(row, pictures) for row in as_records(chosen.sets)],
             label_sets=readable_sets(set_table(tables).groupby("search").head(_MOST_LABEL_SETS)),
+            has_guess=has_guessed_subject(self.results.test),
             groups=self.conclusion.groups,
             skipped=as_records(skipped.head(_MOST_SKIPPED)),
             failed=as_records(failed.head(_MOST_SKIPPED)),
@@ -95,14 +96,15 @@ class RunPage:
             "sentence": self.conclusion.sentence(row),
             "points": list(self.conclusion.points_on(row)),
             "cards": [card(example, pictures) for example in examples],
-            "cue": None if row.label == UNRECOGNISED else self._to_judge(row.label),
+            "cue": None if row.label in (UNRECOGNISED, SUBJECT) else self._to_judge(row.label),
         }
 
     def _to_judge(self, label: str) -> dict[str, Any]:
         """What a cue's review fields show. Only a region can be renamed."""
         return {
             "name": self.results.verdicts.names.get(label, ""),
-            "is_region": label not in (*self.results.test.looks, *probe_labels(self.results.test), CONTEXT),
+            "is_region": label
+            not in (*self.results.test.looks, *probe_labels(self.results.test), CONTEXT, SURROUNDINGS),
             "is_expected": label in self.results.test.expect.get(EVERY_CLASS, []),
         }
 

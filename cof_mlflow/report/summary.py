@@ -13,11 +13,10 @@ class ConceptSummary(BaseModel):
     label: str
     kind: CueKind
     suggested_name: str | None
-    looks_like_subject: bool = False  # Whether that name is one of the classes.
     images: int
     training_images: int = 0  # How many of those are training images.
     area: float  # The median share of a picture that has it.
-    position: str | None  # Where it lies in most of them, if there is such a place.
+    place: str | None = None  # Where it mostly lies, as in `the top edge`.
     classes: dict[str, tuple[int, int]]  # For the classes that have it most often: the images with it, and all images.
     picture: str  # The artifact with its examples.
 
@@ -27,19 +26,19 @@ class ConceptSummary(BaseModel):
 
     @property
     def guess(self) -> str:
-        """As in `rock, likely background`."""
-        kind = "looks like the subject" if self.looks_like_subject else f"likely {self.kind}"
-        return ", ".join(filter(None, [self.suggested_name, kind]))
+        """As in `a ruler, in the top left corner`, or for want of a name `scenery, along the top edge`."""
+        where = self.place and f"{'along' if self.place.endswith(('edge', 'border')) else 'in'} {self.place}"
+        kind = {CueKind.ARTEFACT: "a mark", CueKind.DETAIL: "a detail", CueKind.SUBJECT: "likely the subject"}
+        return ", ".join(filter(None, [self.suggested_name or kind.get(self.kind, "scenery"), where]))
 
     @property
     def description(self) -> str:
         if not self.images:
             return "It is in none of these images."
-        place = f", mostly at the {self.position}" if self.position else ", in no fixed place"
         classes = ", ".join(f"{count} of {size} '{name}'" for name, (count, size) in self.classes.items())
         training = f" ({self.training_images} from the training data)" * bool(self.training_images)
         size = f"It is in {self.images} images{training}, and covers about {self.area:.0%} of each"
-        return f"{size}{place}{': ' * bool(classes)}{classes}."
+        return f"{size}{': ' * bool(classes)}{classes}."
 
 
 class Point(BaseModel):

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping
+from datetime import UTC, datetime
 from typing import Any
 
 import pandas as pd
@@ -18,6 +19,10 @@ def count(number: float, noun: str) -> str:
     """As in `1 class`, `3 classes` and `2 copies`."""
     plural = f"{noun}es" if noun.endswith("s") else f"{noun[:-1]}ies" if noun.endswith("y") else f"{noun}s"
     return f"{number:,.0f} {noun if number == 1 else plural}"
+
+
+def time_of(milliseconds: int) -> str:
+    return f"{datetime.fromtimestamp(milliseconds / 1000, UTC):%Y-%m-%d %H:%M} UTC"
 
 
 def quoted(names: Iterable[str], limit: int = 3) -> str:

@@ -21,8 +21,8 @@ from cof_mlflow.analysis.selection import distinct_images
 from cof_mlflow.gating.findings import findings_of
 from cof_mlflow.gating.history import Entry, GateRecord, History
 from cof_mlflow.tracking import upgrade
-from cof_mlflow.tracking.stored_run import RUN_TAG_PREFIX, NewerRun, StoredRun, params_of
-from cof_mlflow.tracking.versions import is_run_of, key_of_run, key_of_version
+from cof_mlflow.tracking.stored_run import RUN_TAG_PREFIX, NewerRun, StoredRun
+from cof_mlflow.tracking.versions import is_run_of, key_of_run, key_of_version, params_of
 
 STANDING_TAG = "cof_standing_runs"  # On the version. By it the gate notices that such a run is gone for good.
 ORIGINS_TAG = "cof_copied_from"  # On a version that is a copy: the keys of its originals.

@@ -3,18 +3,19 @@
 The review's run holds its test. The model's tags only point to that run, and say who made it and when.
 """
 
-from datetime import UTC, datetime
 from typing import NamedTuple
 
 from mlflow import MlflowClient
 
 from cof_mlflow._util.errors import CofError
 from cof_mlflow._util.log import logger
-from cof_mlflow.config.shortcut_test import ShortcutTest, discover_of
+from cof_mlflow.config.shortcut_test import ShortcutTest, discover_of, with_subject
 from cof_mlflow.pipeline.fitting import with_concepts
 from cof_mlflow.probes import ProbePicture
+from cof_mlflow.report.wording import time_of
 from cof_mlflow.tracking.concepts import SCAN
 from cof_mlflow.tracking.errors import mlflow_errors
+from cof_mlflow.tracking.kept_subject import keep_subject
 from cof_mlflow.tracking.stored_run import StoredRun
 from cof_mlflow.tracking.unity_catalog import short_tag
 
@@ -26,10 +27,16 @@ class KeptReview(NamedTuple):
     description: str  # Says whose review it is.
 
 
-def keep_review(review: StoredRun, model_name: str) -> None:
+def keep_review(review: StoredRun, model_name: str, *, confirms_subject: bool) -> None:
     if not discover_of(review.test):
         return
-    tags = {_RUN_TAG: review.run_id, "cof_reviewed_by": review.author, "cof_reviewed_at": _time_of(review)}
+    if confirms_subject:
+        keep_subject(review.run_id, model_name)
+    tags = {
+        _RUN_TAG: review.run_id,
+        "cof_reviewed_by": review.author,
+        "cof_reviewed_at": time_of(review.info.start_time),
+    }
     try:
         with mlflow_errors(f"keep the review with the model {model_name}"):
             for key, value in tags.items():
@@ -53,8 +60,8 @@ def kept_review(model_name: str) -> KeptReview | None:
     except CofError as error:
         logger.warning(f"The scan starts without the review of {model_name}. {error}")
         return None
-    description = f"This scan starts from the review that {review.author} made on {_time_of(review)} (run {run_id})."
-    return KeptReview(test, description)
+    made = f"{review.author} made on {time_of(review.info.start_time)} (run {run_id})"
+    return KeptReview(test, f"This scan starts from the review that {made}.")
 
 
 def _scan_with(reviewed: ShortcutTest) -> ShortcutTest:
@@ -62,11 +69,8 @@ def _scan_with(reviewed: ShortcutTest) -> ShortcutTest:
     kept = {"expect": reviewed.expect, "vocabulary": reviewed.vocabulary, "labels": {"merge": reviewed.labels.merge}}
     pictures = [probe for probe in reviewed.probes if isinstance(probe, ProbePicture)]
     test = ShortcutTest(name=SCAN, segmenters="discover", looks="all", probes=["all", *pictures], **kept)
+    test = with_subject(test, reviewed.subject) if reviewed.subject else test
     blank, fitted = discover_of(test), discover_of(reviewed)
     if blank is None or fitted is None:
         raise CofError("Its run has no concepts.")
     return with_concepts(test, blank, fitted)
-
-
-def _time_of(run: StoredRun) -> str:
-    return f"{datetime.fromtimestamp(run.info.start_time / 1000, UTC):%Y-%m-%d %H:%M} UTC"

@@ -9,6 +9,7 @@ from mlflow.exceptions import MlflowException
 from cof_mlflow._util.errors import CofError
 from cof_mlflow._util.hashing import slug
 from cof_mlflow._util.log import logger
+from cof_mlflow.config.shortcut_test import has_guessed_subject
 from cof_mlflow.gating.history import History
 from cof_mlflow.tracking.description import DESCRIPTION_LIMIT, description_with_tables, headline_tags, linking_tags
 from cof_mlflow.tracking.errors import mlflow_errors
@@ -103,7 +104,8 @@ def attach_review(review: StoredRun, reviewed: StoredRun) -> None:
         if same_trials.isdisjoint(history.current):
             logger.info("The review is in the version's history. The attached run stays.")
         else:
-            keep_review(review, version_of(review).name)
+            confirms_subject = has_guessed_subject(reviewed.test) and not has_guessed_subject(review.test)
+            keep_review(review, version_of(review).name, confirms_subject=confirms_subject)
             return
     logger.info("The reviewed run is not attached, so later scans do not start from this review. --out saves it.")
 

@@ -12,7 +12,7 @@ from PIL import Image
 from cof_mlflow.core.schema import copy_table, read_table, write_table
 from cof_mlflow.execution.compute import RunResults
 from cof_mlflow.report.artifacts import save_samples
-from cof_mlflow.report.concepts import CONCEPTS_FOLDER
+from cof_mlflow.report.concepts import CONCEPTS_FOLDER, SUBJECT_PICTURE
 from cof_mlflow.report.formats import as_records
 from cof_mlflow.report.pictures import Panels
 from cof_mlflow.report.redraw import Sample
@@ -36,6 +36,8 @@ def copy_files(run: StoredRun, names: Mapping[str, str], folder: Path) -> None:
         return
     if run.has_model:
         write_table(_renamed(read_table(run.file(THUMBNAILS_FILE)), names), folder / THUMBNAILS_FILE)
+    if run.test.subject and run.test.subject.source != "all":
+        shutil.copy(run.file(SUBJECT_PICTURE), folder)
     if any(concept.images for concept in run.summary.concepts):
         shutil.copytree(run.file(CONCEPTS_FOLDER), folder / CONCEPTS_FOLDER)
 

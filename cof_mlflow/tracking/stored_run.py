@@ -38,6 +38,10 @@ def run_tag(test_name: str) -> str:
     return RUN_TAG_PREFIX + tag_slug(test_name)
 
 
+def author_of(run: Run) -> str:
+    return str(run.data.tags.get("mlflow.user") or run.info.user_id)
+
+
 class StoredRun:
     """A finished `cof explain` run. Its files are downloaded when first needed, and deleted with this object."""
 
@@ -58,7 +62,7 @@ class StoredRun:
         if run.info.status != "FINISHED":
             raise UnfinishedRun(run)
         self.run_id = run_id
-        self.info, self.author = run.info, run.data.tags.get("mlflow.user") or run.info.user_id
+        self.info, self.author = run.info, author_of(run)
         self.params = params_of(run)
         self.fingerprint, self.version_key = self.params["cof_fingerprint"], key_of_run(self.params)
         self.is_verified = self.params.get(SERVED_PARAM) != "unverified"

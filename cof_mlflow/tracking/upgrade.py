@@ -28,7 +28,7 @@ from cof_mlflow.experiments.experiment import Question, Trial
 from cof_mlflow.experiments.image_pool import ImagePool
 from cof_mlflow.experiments.transplant import Transplant
 from cof_mlflow.gating.findings import Finding
-from cof_mlflow.gating.history import Entry, GateRecord, Subject
+from cof_mlflow.gating.history import Entry, GateCheck, GateRecord
 from cof_mlflow.gating.reasons import Outcome
 from cof_mlflow.kinds.base import Kind
 from cof_mlflow.report.formats import as_records
@@ -153,11 +153,11 @@ def _entry(stored: dict[str, Any]) -> Entry:
 def _gate(at: int, outcome: str, reason: str, by_other_tests: bool = False) -> GateRecord:
     """Only its sentences tell what a gate checked. Those about its own run came first."""
     own = re.split(r"The run \w+ \(test |The version's test |This version failed on ", reason)[0]
-    failed = [Subject("max", label) for label in re.findall(f"{_LIMIT}; the limit", own)]
+    failed = [GateCheck("max", label) for label in re.findall(f"{_LIMIT}; the limit", own)]
     worse = re.findall(r"(?:The flip rate of|Pasting in) '(.+?)' (?:rose|from|sways)", own)
-    failed += [Subject("baseline", label) for label in [*worse, *[None] * ("Accuracy fell" in own)]]
-    passed = [Subject("max", label) for label in re.findall(f"{_LIMIT}, and at most", own)]
-    passed += [Subject("baseline", None)] * ("no unexpected cue is worse" in own)
+    failed += [GateCheck("baseline", label) for label in [*worse, *[None] * ("Accuracy fell" in own)]]
+    passed = [GateCheck("max", label) for label in re.findall(f"{_LIMIT}, and at most", own)]
+    passed += [GateCheck("baseline", None)] * ("no unexpected cue is worse" in own)
     return GateRecord(
         at=at,
         outcome=Outcome(outcome),

@@ -1,6 +1,7 @@
 """A fitted concept, as a test file stores it."""
 
 from base64 import b64decode, b64encode
+from contextlib import suppress
 from typing import Literal
 
 import numpy as np
@@ -18,8 +19,8 @@ class Concept(Settings):
     number: int = Field(ge=1)
     name: str | None = Field(default=None, min_length=1)  # What a review called it.
     kind: CueKind
-    # A `mark` is where its score is positive, on top of all else. The first fit's `scenery` shares out the rest by the
-    # highest score, and `added scenery` from later fits lies on that where its score is positive.
+    # A `mark` is where its score is positive, on top of all else. `scenery` shares out the rest by the highest score.
+    # `added scenery`, which only stored reviews have, lies on that where its score is positive.
     layer: Literal["mark", "scenery", "added scenery"]
     candidates: int = Field(default=1, ge=1)  # From how many it was chosen for going with a true class.
     # Each is a linear score of a patch's features, as `encode_detector` writes it. The highest score counts.
@@ -28,12 +29,7 @@ class Concept(Settings):
     @field_validator("detectors")
     @classmethod
     def _check_detectors(cls, detectors: list[str]) -> list[str]:
-        try:
-            if np.isfinite(_decoded(detectors)).all():
-                return detectors
-        except ValueError:
-            pass
-        raise ValueError("they are damaged. Write the file again with `cof review`")
+        return check_detectors(detectors)
 
     @property
     def label(self) -> str:
@@ -47,12 +43,19 @@ class Concept(Settings):
     def scores(self, features: Features) -> Floats:
         """The score of each patch. `features` are one image's, or those of several along a first axis."""
         patches = features[..., MIDDLE if self.layer == "mark" else LAST, :, :]
-        detectors = _decoded(self.detectors)
+        detectors = decode_detectors(self.detectors)
         return (patches @ detectors[:-1] + detectors[-1]).max(axis=-1)
 
 
+def check_detectors(detectors: list[str]) -> list[str]:
+    with suppress(ValueError):
+        if np.isfinite(decode_detectors(detectors)).all():
+            return detectors
+    raise ValueError("what was learned is damaged. Write the file again with `cof review` or `cof subject`")
+
+
 def check_backbone(concepts: list[Concept], features: Features) -> None:
-    if any(len(_decoded(concept.detectors)) != features.shape[-1] + 1 for concept in concepts):
+    if any(len(decode_detectors(concept.detectors)) != features.shape[-1] + 1 for concept in concepts):
         raise CofError("The test's concepts were fitted with another `backbone`. Remove them, to fit new ones.")
 
 
@@ -61,5 +64,6 @@ def encode_detector(detector: Floats) -> str:
     return b64encode(detector.astype("<f2").tobytes()).decode()
 
 
-def _decoded(detectors: list[str]) -> Floats:
+def decode_detectors(detectors: list[str]) -> Floats:
+    """A column for each."""
     return np.stack([np.frombuffer(b64decode(text), "<f2") for text in detectors], axis=1).astype(np.float32)

@@ -40,14 +40,6 @@ def steadiness(patches: Mask) -> float:
     return float((held & usual).sum() / (held | usual).sum())
 
 
-def border_contact(patches: Mask) -> float:
-    """How often the patches lie on the picture's border. It is 1 for patches that lie anywhere alike."""
-    grid = on_grid(patches)
-    border = np.pad(np.zeros((grid.shape[1] - 2,) * 2, bool), 1, constant_values=True)
-    return float(grid[:, border].mean() / max(grid.mean(), 1e-9))
-
-
-def side_contact(patches: Mask) -> float:
-    """As `border_contact`, for the left and the right edge alone."""
-    grid = on_grid(patches)
-    return float(grid[:, :, [0, -1]].mean() / max(grid.mean(), 1e-9))
+def border_patches(patches: int) -> Mask:
+    """Which of one image's patches lie on its border."""
+    return np.pad(np.zeros((math.isqrt(patches) - 2,) * 2, bool), 1, constant_values=True).ravel()

@@ -1,6 +1,6 @@
 """Learns concepts from a sample's patch features."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import count
 from typing import Any
 
@@ -12,58 +12,57 @@ from cof_mlflow.imaging.region import Mask
 from cof_mlflow.segmenters.discover.backbone import LAST, MIDDLE, Features
 from cof_mlflow.segmenters.discover.candidates import EXAMPLES
 from cof_mlflow.segmenters.discover.concept import Concept, encode_detector
-from cof_mlflow.segmenters.discover.grid import steadiness, widened
-from cof_mlflow.segmenters.discover.marks import Mark, MarkFinder
+from cof_mlflow.segmenters.discover.grid import widened
+from cof_mlflow.segmenters.discover.marks import MarkFinder
 from cof_mlflow.segmenters.discover.masks import mark_patches
-from cof_mlflow.segmenters.discover.scenery import Scenery, find_scenery
-from cof_mlflow.segmenters.discover.whitening import Whitened
+from cof_mlflow.segmenters.discover.scenery import find_scenery
 from cof_mlflow.segmenters.pretrained import Floats
 
-_BASE_SCENERY, _MAX_SCENERY = 7, 16  # There is one more concept for each true class, up to the second number.
-_MIN_UNFAMILIAR, _AREA_PER_ADDED = 0.12, 0.12
-_MIN_IMAGES_FOR_MARKS = 8
-_MAX_MOVING_AREA, _STEADY = 0.15, 0.75  # For an artefact.
+_SCENERY_CONCEPTS = (4, 8)  # The least and the most. In between there is one for each true class.
+_MIN_IMAGES_FOR_MARKS, _LEAST_LEFT = 8, 0.25
 
 
 def learn_concepts(
-    features: Features, classes: NDArray[np.intp], known: Sequence[Concept], rng: np.random.Generator
+    features: Features,
+    classes: NDArray[np.intp],
+    known: Sequence[Concept],
+    find_subject: Callable[[Mask], Mask],
+    rng: np.random.Generator,
 ) -> list[Concept]:
-    """The concepts in what the `known` ones leave: likely artefacts first, and likely subjects last.
+    """The marks that the `known` concepts lack and, if those have no scenery, the scenery outside the subject.
 
     Args:
         features: Each image's, along the first axis.
         classes: Each image's true class as a number from 0, or -1.
         known: Concepts from earlier fits.
+        find_subject: Gives the subject's patches, from those of the marks. A bright sticker is no subject.
         rng: Draws all that is random.
     """
     nothing = np.zeros((len(features), features.shape[2]), bool)
     taken = np.any([nothing, *(mark_patches(one.scores(features)) for one in known if one.layer == "mark")], axis=0)
     finder = MarkFinder(features[:, MIDDLE], classes, taken, rng) if len(features) >= _MIN_IMAGES_FOR_MARKS else None
     marks = finder.marks if finder else []
+
+    def marked() -> Mask:
+        return widened(np.any([taken, *(mark.patches for mark in marks)], axis=0))
+
     if finder:
         finder.add_artefacts()
-    free = ~widened(np.any([taken, *(mark.patches for mark in marks)], axis=0))
-
-    if old_scenery := [one for one in known if one.layer != "mark"]:
-        scenery = _added_scenery(features, free, old_scenery, rng)
-    else:
-        wanted = min(_MAX_SCENERY, _BASE_SCENERY + max(2, classes.max() + 1))
-        scenery = find_scenery(features[:, LAST], free, wanted, rng)
-    subject = np.any([nothing, *(one.patches for one in scenery if one.is_subject)], axis=0)
-    if old_scenery:
-        best = np.argmax([one.scores(features) for one in old_scenery], axis=0)
-        subject |= np.take([one.kind == CueKind.SUBJECT for one in old_scenery], best)
+    if marks:
+        with_marks = find_subject(taken)
+        marks[:] = [mark for mark in marks if not _is_the_subject(mark.patches, with_marks)]
+    subject = find_subject(marked())
     if finder:
         finder.add_details(subject)
-
+        marks[:] = [mark for mark in marks if mark.is_artefact or not _is_the_subject(mark.patches, subject)]
     found: list[tuple[dict[str, Any], list[Floats]]] = []
     for mark in marks:
-        about = {"kind": _kind_of(mark, subject), "candidates": 1 if mark.is_artefact else EXAMPLES, "layer": "mark"}
-        found.append((about, mark.detectors))
-    for one in scenery:
-        kind = CueKind.SUBJECT if one.is_subject else CueKind.BACKGROUND
-        found.append(({"kind": kind, "layer": "added scenery" if old_scenery else "scenery"}, one.detectors))
-    found.sort(key=lambda pair: list(CueKind).index(pair[0]["kind"]))
+        about = {"kind": CueKind.ARTEFACT} if mark.is_artefact else {"kind": CueKind.DETAIL, "candidates": EXAMPLES}
+        found.append((about | {"layer": "mark"}, mark.detectors))
+    if all(one.layer == "mark" for one in known):
+        wanted = int(np.clip(classes.max() + 1, *_SCENERY_CONCEPTS))
+        scenery = find_scenery(features[:, LAST], ~marked() & ~widened(subject), wanted, rng)
+        found += [({"kind": CueKind.BACKGROUND, "layer": "scenery"}, one.detectors) for one in scenery]
     numbers = count(1 + max((one.number for one in known), default=0))
     return [
         Concept.model_validate(about | {"number": next(numbers), "detectors": list(map(encode_detector, detectors))})
@@ -71,23 +70,9 @@ def learn_concepts(
     ]
 
 
-def _kind_of(mark: Mark, subject: Mask) -> CueKind:
-    """Race cars or skies can be as alike as copies of a logo. But a large overlay keeps its place, and they do not."""
-    if not mark.is_artefact:
-        return CueKind.SUBJECT if subject[mark.patches].mean() >= 0.5 else CueKind.DETAIL
-    if mark.patches[mark.patches.any(axis=1)].mean() <= _MAX_MOVING_AREA or steadiness(mark.patches) >= _STEADY:
-        return CueKind.ARTEFACT
-    return CueKind.SUBJECT if Scenery(mark.detectors, mark.patches).is_subject else CueKind.BACKGROUND
-
-
-def _added_scenery(features: Features, free: Mask, known: list[Concept], rng: np.random.Generator) -> list[Scenery]:
-    """New scenery where the known concepts fit badly, if there is much more of that than in their own data."""
-    unfamiliar = free & (np.max([one.scores(features) for one in known], axis=0) < 0)
-    if unfamiliar.mean() < _MIN_UNFAMILIAR:
-        return []
-    sample, added = Whitened(features[:, LAST], features.shape[-1], power=1), []
-    for one in find_scenery(features[:, LAST], unfamiliar, round(unfamiliar.mean() / _AREA_PER_ADDED), rng):
-        if one.patches.any():  # Fisher's discriminant against all else, with its threshold halfway.
-            weights = sample.values[one.patches].mean(axis=0)
-            added.append(one._replace(detectors=[sample.detector(weights, -float(weights @ weights) / 2)]))
-    return added
+def _is_the_subject(mark: Mask, subject: Mask) -> bool:
+    """One class's subjects can be as alike as copies of a logo. But beside a logo, a picture still has its subject."""
+    has_mark = mark.any(axis=1)
+    left = (subject & ~mark)[has_mark].mean(axis=1)
+    usual = np.median(subject[~has_mark].mean(axis=1)) if not has_mark.all() else 0
+    return bool(np.median(left) < _LEAST_LEFT * usual and subject[mark].mean() > 0.5)

@@ -10,7 +10,7 @@ from sklearn.linear_model import LogisticRegression
 from cof_mlflow.imaging.region import Mask
 from cof_mlflow.segmenters.discover.backbone import Features
 from cof_mlflow.segmenters.discover.candidates import EXAMPLES, Candidate, find_candidates
-from cof_mlflow.segmenters.discover.grid import count_pieces, spread, widened
+from cof_mlflow.segmenters.discover.grid import count_pieces, spread, steadiness, widened
 from cof_mlflow.segmenters.discover.masks import MARK_FRINGE, mark_patches
 from cof_mlflow.segmenters.discover.whitening import Whitened
 from cof_mlflow.segmenters.pretrained import Floats
@@ -21,6 +21,7 @@ _OUTLINED, _MAX_ARTEFACTS, _MAX_DETAILS, _MAX_PARTS = 14, 5, 3, 4
 _ARTEFACT_SEPARATION, _ARTEFACT_CONTRAST, _ARTEFACT_PRODUCT = 2.8, 0.33, 1.2
 _MIN_SURPRISE = float(np.log(EXAMPLES / 0.05))
 _MAX_ARTEFACT_AREA, _MAX_DETAIL_AREA, _MAX_DETAIL_PIECES = 0.45, 0.08, 2
+_MAX_MOVING_AREA, _STEADY = 0.15, 0.75  # For an artefact.
 _SAME_PATCHES, _SAME_IMAGES = 0.3, 0.6
 _COMPARED, _NEIGHBOURS = 20, 3
 _PART_LIKENESS, _PART_CONTRAST, _MIN_CONTRAST = 0.65, 0.4, 0.12  # The first two are shares of the core's.
@@ -64,7 +65,7 @@ class MarkFinder:
             whole = next((mark for mark in self.marks if _is_part(outline, candidate, mark.patches)), None)
             if whole and len(whole.detectors) < _MAX_PARTS:
                 part = self._train(candidate, outline, is_artefact=True)
-                if _leaves_room(whole.patches | part.patches):
+                if _could_be_pasted(whole.patches | part.patches):
                     whole.detectors, whole.patches = whole.detectors + part.detectors, whole.patches | part.patches
             elif not whole and len(self.marks) < _MAX_ARTEFACTS:
                 self._add(candidate, outline, is_artefact=True)
@@ -86,7 +87,7 @@ class MarkFinder:
         others = widened(np.any([self._known, *(mark.patches for mark in self.marks)], axis=0))
         if others[candidate.patches].mean() < _SAME_PATCHES:
             mark = self._train(candidate, outline, is_artefact=is_artefact)
-            if mark.patches.any() and (_leaves_room if is_artefact else _is_compact)(mark.patches):
+            if mark.patches.any() and (_could_be_pasted if is_artefact else _is_compact)(mark.patches):
                 self.marks.append(mark)
 
     def _outline(self, candidate: Candidate) -> Outline:
@@ -133,9 +134,13 @@ class MarkFinder:
         return Mark([detector], mark_patches(self._features @ detector[:-1] + detector[-1]), is_artefact)
 
 
-def _leaves_room(patches: Mask) -> bool:
-    """A fixed camera's scene recurs as exactly as a pasted mark does, but it fills the picture, and is scenery."""
-    return bool(patches[patches.any(axis=1)].mean() <= _MAX_ARTEFACT_AREA)
+def _could_be_pasted(patches: Mask) -> bool:
+    """Race cars or skies can be as alike as copies of a logo. But a large overlay keeps its place, and they do not.
+
+    A fixed camera's scene keeps its place too, but it fills the picture.
+    """
+    area = patches[patches.any(axis=1)].mean()
+    return bool(area <= _MAX_MOVING_AREA or (area <= _MAX_ARTEFACT_AREA and steadiness(patches) >= _STEADY))
 
 
 def _is_compact(patches: Mask) -> bool:

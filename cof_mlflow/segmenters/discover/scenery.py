@@ -1,4 +1,4 @@
-"""Finds the large things and textures: places, grounds and the subjects themselves."""
+"""Finds the large things and textures of the surroundings, such as places and grounds."""
 
 from typing import NamedTuple
 
@@ -8,7 +8,7 @@ from sklearn.cluster import KMeans
 
 from cof_mlflow.imaging.region import Mask
 from cof_mlflow.segmenters.discover.backbone import Features
-from cof_mlflow.segmenters.discover.grid import border_contact, coherence, side_contact
+from cof_mlflow.segmenters.discover.grid import coherence
 from cof_mlflow.segmenters.discover.whitening import Whitened, unit
 from cof_mlflow.segmenters.pretrained import Floats
 
@@ -17,26 +17,18 @@ _CENTRES_PER_CONCEPT, _MAX_PATCHES = 3, 30_000
 _SHARPNESS = 12  # Scales cosines to scores, whose softmax decides the masks.
 _UNFAMILIAR = 5  # This percentage of the sample's patches gets a negative score from every concept.
 _MIN_IMAGES, _MIN_AREA, _MIN_COHERENCE = 4, 0.04, 0.5
-# Subjects keep away from the picture's border, though it often cuts off a close-up or a pair of legs. In photos of
-# animals, athletes, boats and everyday scenes, parts of subjects had contacts of up to 0.7, and backgrounds from 0.8.
-_SUBJECT_CONTACT = 0.75
 
 
 class Scenery(NamedTuple):
     detectors: list[Floats]
     patches: Mask  # (images, patches)
 
-    @property
-    def is_subject(self) -> bool:
-        """A horizon misses the top and the bottom of the picture, so the sides also count on their own."""
-        return max(border_contact(self.patches), side_contact(self.patches)) < _SUBJECT_CONTACT
-
 
 def find_scenery(features: Features, free: Mask, count: int, rng: np.random.Generator) -> list[Scenery]:
     """Shares out the `free` patches among at most `count` concepts, the largest first.
 
     k-means cuts a large, varied thing into pieces and lumps small ones together. So it gets more centres than there
-    will be concepts, and the most similar ones are then joined, never a subject's with a background's.
+    will be concepts, and the most similar ones are then joined.
     """
     sample = Whitened(features, _DIMENSIONS, _WHITENING)
     points = np.unique(rng.permutation(sample.directions[free])[:_MAX_PATCHES], axis=0)
@@ -52,8 +44,7 @@ def find_scenery(features: Features, free: Mask, count: int, rng: np.random.Gene
     nearest, bias = scores.argmax(axis=2), -np.percentile(scores.max(axis=2)[free], _UNFAMILIAR)
     pieces = [Scenery([sample.detector(row, bias)], free & (nearest == index)) for index, row in enumerate(weights)]
 
-    apart = np.column_stack([centres, [piece.is_subject for piece in pieces]])
-    groups = hierarchy.fcluster(hierarchy.linkage(apart, "average"), count, "maxclust")
+    groups = hierarchy.fcluster(hierarchy.linkage(centres, "average"), count, "maxclust")
     joined = [_joined([pieces[index] for index in np.flatnonzero(groups == group)]) for group in np.unique(groups)]
     return sorted(joined, key=lambda scenery: -scenery.patches.sum())
 

@@ -37,12 +37,20 @@ def pack_colours(picture: Image.Image, order: str) -> NDArray[np.uint32]:
 class MaskIndex:
     """Maps image ids to the functions that read their stored segments."""
 
-    def __init__(self, source: Path, entries: dict[str, ReadSegments]) -> None:
+    def __init__(
+        self, source: Path, entries: dict[str, ReadSegments], image_name: Callable[[str], str] = lambda name: name
+    ) -> None:
+        """An entry belongs to the image of its own name, or else to the one that `image_name` gives for it."""
         self._source = source
         self._entries = entries
         self._by_stem = defaultdict(list)
         for name in entries:
-            self._by_stem[_normalised_path(name).stem].append(name)
+            for stem in {_normalised_path(one).stem for one in (name, image_name(name))}:
+                self._by_stem[stem].append(name)
+
+    def unmatched(self, image_ids: Iterable[str]) -> list[str]:
+        """The names of the entries that belong to none of these images."""
+        return sorted(self._entries.keys() - set(map(self._match, image_ids)))
 
     def find(self, image_id: str) -> ReadSegments | None:
         name = self._match(image_id)
@@ -74,7 +82,8 @@ class MaskIndex:
             entry = _normalised_path(name)
             shared = list(zip(reversed(entry.parent.parts), reversed(image.parent.parts), strict=False))
             if all(ours == theirs for ours, theirs in shared):
-                fits[name] = (len(shared), entry.parent == image.parent, entry.suffix == image.suffix)
+                same = entry.parent == image.parent, entry.stem == image.stem, entry.suffix == image.suffix
+                fits[name] = (len(shared), *same)
         best = [name for name, fit in fits.items() if fit == max(fits.values())]
         if len(best) > 1:
             raise CofError(

@@ -37,12 +37,13 @@ class Legend(NamedTuple):
     by_colour: dict[int, str]  # 0xRRGGBB
 
 
+def legend_files(folder: Path) -> list[Path]:
+    files = folder.iterdir()
+    return [file for file in files if file.stem.lower() in _LEGEND_STEMS and file.suffix.lower() in _LEGEND_SUFFIXES]
+
+
 def find_legend(folder: Path) -> Path:
-    found = [
-        file
-        for file in folder.iterdir()
-        if file.stem.lower() in _LEGEND_STEMS and file.suffix.lower() in _LEGEND_SUFFIXES
-    ]
+    found = legend_files(folder)
     if len(found) != 1:
         raise CofError(
             f"{folder} must hold one legend, such as legend.csv, and holds: {format_names(f.name for f in found)}. "
