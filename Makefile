@@ -43,7 +43,7 @@ MLproject: cof_mlflow/api/options.py cof_mlflow/cli/parser.py cof_mlflow/cli/mlp
 	$(BIN)/python -c "from cof_mlflow.cli.mlproject import *; open('$@', 'w').write(project_file())"
 
 phrases: .venv/.dev
-	$(BIN)/python -c "from cof_mlflow.naming.siglip import write_embeddings; write_embeddings()"
+	$(BIN)/python -c "from cof_mlflow.cues.naming.siglip import write_embeddings; write_embeddings()"
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

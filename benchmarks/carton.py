@@ -16,8 +16,8 @@ from transformers import pipeline
 
 import cof_mlflow as cof
 from cof_mlflow.api.explanation import open_run
-from cof_mlflow.probes import BUILT_IN
-from cof_mlflow.probes.overlay import control_of
+from cof_mlflow.cues.probes import BUILT_IN
+from cof_mlflow.cues.probes.overlay import control_of
 
 
 def log_transformers(name: str) -> ModelInfo:

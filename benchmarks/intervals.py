@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from cof_mlflow.analysis.cof import count_table
-from cof_mlflow.analysis.run_tables import RunTables
-from cof_mlflow.analysis.statistics import change_interval, ratio_interval
 from cof_mlflow.core import schema
 from cof_mlflow.gating.baseline import check_baseline
 from cof_mlflow.gating.reasons import Outcome, outcome_of
+from cof_mlflow.tables.cof import count_table
+from cof_mlflow.tables.run_tables import RunTables
+from cof_mlflow.tables.statistics import change_interval, ratio_interval
 
 
 def tables(results: dict[str, object], correct: np.ndarray) -> RunTables:

@@ -28,7 +28,7 @@ from scipy import ndimage
 
 import cof_mlflow as cof
 from cof_mlflow.datasets import open_dataset
-from cof_mlflow.pipeline.fitting import read_features
+from cof_mlflow.engine.fitting import read_features
 from cof_mlflow.report.subject_editor import PageClick, SubjectEditor
 from cof_mlflow.segmenters.discover.backbone import Backbone
 from cof_mlflow.segmenters.discover.concept import decode_detectors

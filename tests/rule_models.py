@@ -14,7 +14,7 @@ from cof_mlflow import GateResult, Segment, ShortcutTest
 from cof_mlflow.classifiers.classifier import Classifier
 from cof_mlflow.classifiers.loaded_model import LoadedModel
 from cof_mlflow.datasets import open_dataset
-from cof_mlflow.execution.compute import compute_results
+from cof_mlflow.engine.compute import compute_results
 from cof_mlflow.gating.evidence import check_coverage, check_predictions
 from cof_mlflow.gating.shortcuts import check_shortcuts
 from cof_mlflow.report.gate_result import checks_of

@@ -16,8 +16,8 @@ from cof_mlflow import CofError, Segment, ShortcutTest
 from cof_mlflow._util.errors import ImageError
 from cof_mlflow._util.sheets import read_text
 from cof_mlflow.datasets import open_dataset
+from cof_mlflow.engine.segmentation import Segmentation
 from cof_mlflow.imaging.decode import decode
-from cof_mlflow.pipeline.segmentation import Segmentation
 
 QUICK = PLANTED | {"no_controls": True}
 LISTED = [("blue/0.png", "001"), ("red/0.png", "NA")]

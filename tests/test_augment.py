@@ -17,8 +17,8 @@ from sklearn.metrics import roc_auc_score
 from cof_mlflow import CofError, Segment, ShortcutTest, augment, balancing_transform, cof_table, explain, gate
 from cof_mlflow._util.hashing import path_digest
 from cof_mlflow.balancing.looks import ORDER
+from cof_mlflow.cues.looks import LOOKS
 from cof_mlflow.datasets import open_dataset
-from cof_mlflow.looks import LOOKS
 
 PLUGIN = """
 import numpy as np

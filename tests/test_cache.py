@@ -12,7 +12,7 @@ from untracked import untracked_run
 from cof_mlflow import Segment, explain, segment
 from cof_mlflow._util.disk_cache import bytes_on_disk, count_entries, read_entry, write_entry
 from cof_mlflow.core.segment import Context
-from cof_mlflow.pipeline.cache import cached_segmenter
+from cof_mlflow.engine.cache import cached_segmenter
 
 PLUGIN = """
 from cof_mlflow import Segment

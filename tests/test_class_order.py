@@ -13,7 +13,7 @@ from cof_mlflow.classifiers.classifier import Classifier
 from cof_mlflow.classifiers.loaded_model import LoadedModel
 from cof_mlflow.classifiers.settings import ClassifierSettings
 from cof_mlflow.datasets import open_dataset
-from cof_mlflow.execution.class_order import check_class_order
+from cof_mlflow.engine.class_order import check_class_order
 
 SPECIES, NAMES = np.arange(140) % 7, list("abcdefg")
 IMAGES, TRUE = scenes(SPECIES), np.array(NAMES)[SPECIES]

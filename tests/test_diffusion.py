@@ -10,7 +10,7 @@ from cof_mlflow import CofError, Segment, ShortcutTest
 from cof_mlflow._util.errors import EditError
 from cof_mlflow.core.segment import Context
 from cof_mlflow.edits.diffusion import check_output
-from cof_mlflow.pipeline.editor import Editor
+from cof_mlflow.engine.editor import Editor
 
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")

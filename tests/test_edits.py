@@ -7,7 +7,7 @@ from PIL import Image
 
 from cof_mlflow import CofError, Segment, ShortcutTest
 from cof_mlflow._util.errors import EditError
-from cof_mlflow.pipeline.editor import Editor
+from cof_mlflow.engine.editor import Editor
 
 
 def apply(edit, image, mask=None, image_id="a.png", seed=0):

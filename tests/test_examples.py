@@ -12,7 +12,7 @@ from PIL import Image
 from untracked import untracked_run
 
 import cof_mlflow as cof
-from cof_mlflow.pipeline.editor import Editor
+from cof_mlflow.engine.editor import Editor
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 

@@ -21,7 +21,7 @@ from scenes import PLANTED, corner_classifier, flips, log_sklearn, planted_flips
 
 from cof_mlflow import CofError, Segment, ShortcutTest, attach, explain, load_run
 from cof_mlflow._util.redaction import redact
-from cof_mlflow.execution.runner import SHARD_SIZE
+from cof_mlflow.engine.runner import SHARD_SIZE
 
 PLUGIN = """
 import os, resource, time

@@ -14,7 +14,7 @@ from cof_mlflow import explain
 from cof_mlflow.classifiers.loading import ClassifierSpec
 from cof_mlflow.classifiers.settings import ClassifierSettings
 from cof_mlflow.datasets import open_dataset
-from cof_mlflow.pipeline.batcher import Batcher, ImageVariants
+from cof_mlflow.engine.batcher import Batcher, ImageVariants
 
 GRAINY = np.random.default_rng(0).normal(128, 10, (1200, 1600, 3)).round().astype(np.uint8)
 

@@ -7,8 +7,8 @@ from rule_models import judged, segmenter
 from sklearn.datasets import load_sample_image
 
 from cof_mlflow import CofError, ShortcutTest
-from cof_mlflow.analysis.consequences import consequences
-from cof_mlflow.looks import LOOKS, measure_looks
+from cof_mlflow.cues.looks import LOOKS, measure_looks
+from cof_mlflow.tables.consequences import consequences
 
 
 def crops(count, side=32):

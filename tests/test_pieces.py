@@ -12,7 +12,7 @@ import test_multilabel
 from rule_models import has_mark, scenes, segmenter, species_of
 
 from cof_mlflow import ShortcutTest, cof_table, compare, explain, gate, review
-from cof_mlflow.analysis import run_tables
+from cof_mlflow.tables import run_tables
 
 SPECIES = np.arange(60) % 3
 

@@ -7,8 +7,8 @@ from rule_models import judged, scenes, species_of
 from sklearn.datasets import load_sample_image
 
 from cof_mlflow import CofError, ShortcutTest
-from cof_mlflow.probes import BUILT_IN
-from cof_mlflow.probes.overlay import control_of
+from cof_mlflow.cues.probes import BUILT_IN
+from cof_mlflow.cues.probes.overlay import control_of
 
 SPECIES = np.arange(120) % 2
 

@@ -14,14 +14,14 @@ from test_history import codes, model, photos, run, tags  # noqa: F401
 from untracked import untracked_run
 
 from cof_mlflow import CofError, Segment, ShortcutTest, attach, explain, gate, history, load_run, review
-from cof_mlflow.analysis.run_tables import RunTables
 from cof_mlflow.classifiers.classifier import Classifier
 from cof_mlflow.classifiers.loaded_model import LoadedModel
 from cof_mlflow.datasets import open_dataset
-from cof_mlflow.execution.served import check_served
+from cof_mlflow.engine.served import check_served
 from cof_mlflow.gating.evidence import check_predictions
 from cof_mlflow.gating.reasons import Code
 from cof_mlflow.report.gate_text import _SENTENCES
+from cof_mlflow.tables.run_tables import RunTables
 
 # ruff: noqa: F811
 

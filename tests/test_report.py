@@ -13,9 +13,9 @@ from markdown_it import MarkdownIt
 from scenes import HOSTILE, PLANTED, PLANTED_FLAGS, log_sklearn, write_scenes
 
 from cof_mlflow import Segment, ShortcutTest, cof_table, compare, explain, load_run, review
+from cof_mlflow.evidence.verdict import Verdict
 from cof_mlflow.report.formats import markdown_text, percent
 from cof_mlflow.report.wording import count
-from cof_mlflow.verdicts.verdict import Verdict
 
 CLASSES = ["__proto__", "it's <b>", "plain"]
 READ_ROWS = """() => [...document.querySelectorAll("#chart .row")].map(row =>

@@ -6,9 +6,9 @@ import pytest
 from rule_models import WINDOWS, has_mark, has_snow, judged, scenes, segmenter, species_of
 
 from cof_mlflow import CofError, ShortcutTest, cof_table, explain, gate, review
+from cof_mlflow.evidence.interval import Samples, lower_bound, upper_bound
+from cof_mlflow.evidence.rule import MARGIN, Answer, answer_questions
 from cof_mlflow.experiments import with_properties
-from cof_mlflow.verdicts.interval import Samples, lower_bound, upper_bound
-from cof_mlflow.verdicts.rule import MARGIN, Answer, answer_questions
 
 TOLERANCE = ShortcutTest().tolerance
 
@@ -193,8 +193,8 @@ def test_a_cue_that_another_class_expects_is_still_tested_together_with_the_rest
 
 def test_a_cue_that_is_suspected_when_the_context_is_chosen_is_not_cleared_afterwards(monkeypatch):
     # With this reserve the budget stops the early stages while the snow is still open, and has plenty for the last.
-    monkeypatch.setattr("cof_mlflow.execution.planner._LAST_STAGE_SHARE", 0.87)
-    monkeypatch.setattr("cof_mlflow.execution.planner._FIRST_ROUND_SHARE", 0.13)
+    monkeypatch.setattr("cof_mlflow.engine.planner._LAST_STAGE_SHARE", 0.87)
+    monkeypatch.setattr("cof_mlflow.engine.planner._FIRST_ROUND_SHARE", 0.13)
     data = scenes(np.arange(200) % 2, range(1, 200, 2), [*range(1, 200, 2), *range(0, 24, 2)])
     for calls in (3_000, 4_000, 5_000):
         assert not judged(mark_and_snow, data, control_calls=calls).gate

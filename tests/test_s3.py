@@ -17,7 +17,7 @@ from cof_mlflow import CofError, explain, show
 from cof_mlflow.config.shortcut_test import ShortcutTest
 from cof_mlflow.datasets import open_dataset
 from cof_mlflow.datasets.s3 import S3Object
-from cof_mlflow.execution.compute import compute_results
+from cof_mlflow.engine.compute import compute_results
 from cof_mlflow.tracking.data import open_data
 
 KEYS = AWS_VARIABLES["AWS_ACCESS_KEY_ID"], AWS_VARIABLES["AWS_SECRET_ACCESS_KEY"]

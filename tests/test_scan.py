@@ -17,8 +17,8 @@ from PIL import Image, ImageDraw
 from sklearn.datasets import load_sample_image
 
 from cof_mlflow import CofError, attach, cof_table, compare, gate, history, load_run, review, scan, show
-from cof_mlflow.naming.siglip import EMBEDDINGS_FILE, Siglip
-from cof_mlflow.naming.vocabulary import built_in_phrases
+from cof_mlflow.cues.naming.siglip import EMBEDDINGS_FILE, Siglip
+from cof_mlflow.cues.naming.vocabulary import built_in_phrases
 from cof_mlflow.segmenters.discover.backbone import Backbone
 from cof_mlflow.segmenters.discover.marks import MarkFinder, _could_be_pasted
 from cof_mlflow.tracking.kept_review import kept_review
@@ -115,7 +115,7 @@ def test_a_new_detail_on_the_reviewed_subject_is_found_as_it_is_without_the_revi
 
 
 def test_without_the_weights_for_names_the_scan_says_so(backbone, monkeypatch):
-    monkeypatch.setattr("cof_mlflow.naming.siglip.MODEL", Path("missing").resolve())
+    monkeypatch.setattr("cof_mlflow.cues.naming.siglip.MODEL", Path("missing").resolve())
     run = scan(None, write_photos("photos"), segmenter=f"discover:{backbone}")
     names = cof_table(run).set_index("label")["name"]
     assert "have no names" in run._repr_html_() and (names["concept-1"], names["look-noise"]) == ("", "grain")

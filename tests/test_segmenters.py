@@ -9,7 +9,7 @@ from untracked import untracked_run
 
 from cof_mlflow import CofError, Segment, ShortcutTest, segment
 from cof_mlflow._util.errors import ImageError
-from cof_mlflow.pipeline.segmentation import Segmentation
+from cof_mlflow.engine.segmentation import Segmentation
 
 BLANK = np.zeros((6, 9, 3), np.uint8)
 

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from untracked import untracked_run
 
 from cof_mlflow import CofError, Segment, ShortcutTest, cof_table, explain, show
-from cof_mlflow.search.best_first import SetOutcome, smallest_set
-from cof_mlflow.search.sets import set_name
+from cof_mlflow.engine.best_first import SetOutcome, smallest_set
+from cof_mlflow.engine.set_search import set_name
 
 LABELS = ["tree"] * 5 + ["sky", "rock", "road"]
 IMAGES = np.full((2, 4, 8, 3), 200, np.uint8)

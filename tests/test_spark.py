@@ -19,7 +19,7 @@ from cof_mlflow import CofError, ShortcutTest, explain, load_run
 from cof_mlflow._util.devices import device_among
 from cof_mlflow.core.schema import Role
 from cof_mlflow.datasets.s3 import S3Object
-from cof_mlflow.execution import spark_worker
+from cof_mlflow.engine import spark_worker
 
 pyspark = pytest.importorskip("pyspark")
 pytestmark = [pytest.mark.heavy, pytest.mark.skipif(shutil.which("java") is None, reason="Spark needs Java")]

@@ -25,12 +25,12 @@ from cof_mlflow.classifiers.flavours.pytorch import _move_graph
 from cof_mlflow.classifiers.flavours.torch_module import _full_precision
 from cof_mlflow.classifiers.loaded_model import LoadedModel
 from cof_mlflow.classifiers.settings import ClassifierSettings
-from cof_mlflow.experiments.pasting import MaskedImage
+from cof_mlflow.cues.pasting import MaskedImage
+from cof_mlflow.engine.batcher import Batcher, ImageVariants
 from cof_mlflow.experiments.workbench import small_recipient
 from cof_mlflow.imaging import rle
 from cof_mlflow.imaging.region import Patch
 from cof_mlflow.imaging.resizing import Resizer
-from cof_mlflow.pipeline.batcher import Batcher, ImageVariants
 
 QUICK = PLANTED | {"no_controls": True}
 

@@ -17,10 +17,10 @@ from photos import MARK, SIDE, register, write_photos
 from PIL import Image
 
 from cof_mlflow import CofError, ShortcutTest, explain, gate, history, load_run, review, scan, segment, subject
+from cof_mlflow.cues.naming.places import usual_place
 from cof_mlflow.datasets import open_dataset
+from cof_mlflow.engine.subject_from_masks import fit_subject
 from cof_mlflow.imaging import rle
-from cof_mlflow.naming.places import usual_place
-from cof_mlflow.pipeline.subject_from_masks import fit_subject
 
 ANIMAL = np.zeros((SIDE, SIDE), bool)
 ANIMAL[15:33, 15:33] = True

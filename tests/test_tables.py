@@ -10,12 +10,12 @@ from hypothesis import strategies as st
 from scenes import PLANTED
 
 from cof_mlflow import CofError, explain
-from cof_mlflow.analysis.cof import count_table, rank
-from cof_mlflow.analysis.metrics import run_metrics
-from cof_mlflow.analysis.run_tables import RunTables
-from cof_mlflow.analysis.selection import Selection
 from cof_mlflow.core import schema
-from cof_mlflow.verdicts.verdict import Verdicts
+from cof_mlflow.evidence.verdict import Verdicts
+from cof_mlflow.tables.cof import count_table, rank
+from cof_mlflow.tables.metrics import run_metrics
+from cof_mlflow.tables.run_tables import RunTables
+from cof_mlflow.tables.selection import Selection
 
 CLASSES = ["a", "b", "c"]
 

@@ -8,11 +8,11 @@ from scenes import PLANTED, corner_classifier, log_sklearn, write_scenes
 from scipy.stats import binomtest
 
 from cof_mlflow import cof_table, explain, review
-from cof_mlflow.analysis.statistics import change_interval, holm, ratio_interval, sign_test
-from cof_mlflow.experiments.moved_mask import moved
-from cof_mlflow.experiments.pasting import MaskedImage, transplant
+from cof_mlflow.cues.moved_mask import moved
+from cof_mlflow.cues.pasting import MaskedImage, transplant
 from cof_mlflow.imaging import rle
 from cof_mlflow.imaging.region import Region
+from cof_mlflow.tables.statistics import change_interval, holm, ratio_interval, sign_test
 
 
 @pytest.fixture

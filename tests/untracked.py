@@ -10,8 +10,8 @@ from cof_mlflow._util.devices import using_device
 from cof_mlflow.api.declaring import takes_options
 from cof_mlflow.api.explain import classifier_spec, model_reference, prepare
 from cof_mlflow.api.options import ExplainOptions
-from cof_mlflow.execution.compute import compute_results
-from cof_mlflow.execution.preflight import class_warnings, example_images
+from cof_mlflow.engine.compute import compute_results
+from cof_mlflow.engine.preflight import class_warnings, example_images
 
 
 class UntrackedRun(NamedTuple):

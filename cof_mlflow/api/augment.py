@@ -20,10 +20,10 @@ from cof_mlflow.balancing.transform import BalancingTransform
 from cof_mlflow.config.shortcut_test import expected_labels
 from cof_mlflow.datasets import DataLike
 from cof_mlflow.datasets.dataset import Dataset
+from cof_mlflow.evidence.verdict import Verdict
 from cof_mlflow.report.balance_sheet import save_balance_sheet
 from cof_mlflow.tracking.data import open_data
 from cof_mlflow.tracking.stored_run import StoredRun
-from cof_mlflow.verdicts.verdict import Verdict
 
 
 @takes_options

@@ -10,12 +10,12 @@ from cof_mlflow.balancing.sources import by_class, read_sources
 from cof_mlflow.balancing.subjects import SubjectGuard
 from cof_mlflow.config.shortcut_test import ShortcutTest, cue_kinds, discover_of, expected_labels
 from cof_mlflow.core.segment import REMAINDERS, SMALL_KINDS
+from cof_mlflow.cues.looks import LOOKS
+from cof_mlflow.cues.probes import probes_by_label
 from cof_mlflow.datasets.dataset import Dataset
-from cof_mlflow.looks import LOOKS
-from cof_mlflow.pipeline.build import rebuild_editor, refuse_lost_functions
-from cof_mlflow.pipeline.cache import cached_segmenter
-from cof_mlflow.pipeline.segmentation import Segmentation
-from cof_mlflow.probes import probes_by_label
+from cof_mlflow.engine.build import rebuild_editor, refuse_lost_functions
+from cof_mlflow.engine.cache import cached_segmenter
+from cof_mlflow.engine.segmentation import Segmentation
 from cof_mlflow.tracking.concepts import with_stored_concepts
 from cof_mlflow.tracking.stored_run import StoredRun
 

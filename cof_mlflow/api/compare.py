@@ -13,7 +13,20 @@ from cof_mlflow._util.errors import CofError
 from cof_mlflow._util.hashing import slug
 from cof_mlflow._util.log import logger
 from cof_mlflow._util.settings import as_list
-from cof_mlflow.analysis.comparison import (
+from cof_mlflow.api.declaring import takes_options
+from cof_mlflow.api.explanation import Explanation, open_model_run
+from cof_mlflow.api.options import CompareOptions
+from cof_mlflow.config.shortcut_test import expected_labels
+from cof_mlflow.core.schema import read_table
+from cof_mlflow.core.segment import UNRECOGNISED
+from cof_mlflow.evidence.verdict import Verdict, cue_verdicts
+from cof_mlflow.report import comparison as comparison_report
+from cof_mlflow.report.artifacts import save_tables
+from cof_mlflow.report.comparison_page import ComparedRun, save_comparison
+from cof_mlflow.report.formats import as_ui_markdown, markdown_text
+from cof_mlflow.report.rendering import render
+from cof_mlflow.report.thumbnails import THUMBNAILS_FILE
+from cof_mlflow.tables.comparison import (
     Judgement,
     changes,
     collapsed_class,
@@ -21,28 +34,15 @@ from cof_mlflow.analysis.comparison import (
     paired_answers,
     paired_flips,
 )
-from cof_mlflow.analysis.groups import has_groups, worst_group
-from cof_mlflow.analysis.metrics import MAX_LABEL_METRICS
-from cof_mlflow.analysis.selection import explained_images
-from cof_mlflow.api.declaring import takes_options
-from cof_mlflow.api.explanation import Explanation, open_model_run
-from cof_mlflow.api.options import CompareOptions
-from cof_mlflow.config.shortcut_test import expected_labels
-from cof_mlflow.core.schema import read_table
-from cof_mlflow.core.segment import UNRECOGNISED
-from cof_mlflow.report import comparison as comparison_report
-from cof_mlflow.report.artifacts import save_tables
-from cof_mlflow.report.comparison_page import ComparedRun, save_comparison
-from cof_mlflow.report.formats import as_ui_markdown, markdown_text
-from cof_mlflow.report.rendering import render
-from cof_mlflow.report.thumbnails import THUMBNAILS_FILE
+from cof_mlflow.tables.groups import has_groups, worst_group
+from cof_mlflow.tables.metrics import MAX_LABEL_METRICS
+from cof_mlflow.tables.selection import explained_images
 from cof_mlflow.tracking.comparable import check_comparable
 from cof_mlflow.tracking.links import REPORT, page_of, version_page, web_address
 from cof_mlflow.tracking.registry import link_comparison
 from cof_mlflow.tracking.runs import tracked_run
 from cof_mlflow.tracking.stored_run import StoredRun
 from cof_mlflow.tracking.versions import key_of_run
-from cof_mlflow.verdicts.verdict import Verdict, cue_verdicts
 
 _ACCURACY_COLUMNS = {
     "baseline": "baseline_accuracy",

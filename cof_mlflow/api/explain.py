@@ -25,16 +25,16 @@ from cof_mlflow.config.overrides import pin_models, resolve_test
 from cof_mlflow.config.shortcut_test import ShortcutTest, discover_of
 from cof_mlflow.datasets import DataLike
 from cof_mlflow.datasets.dataset import Dataset, DatasetImage
-from cof_mlflow.execution.class_order import check_class_order
-from cof_mlflow.execution.compute import compute_results
-from cof_mlflow.execution.preflight import class_warnings, example_images, target_class
-from cof_mlflow.execution.resume import SavedWork, job_key
-from cof_mlflow.execution.served import check_served
-from cof_mlflow.execution.spark import SparkWorkers, hash_on_workers, spark_context
-from cof_mlflow.execution.tasks import InProcess
-from cof_mlflow.pipeline.build import Pipeline, build_pipeline
-from cof_mlflow.pipeline.fitting import fit_test, with_training_sample
-from cof_mlflow.pipeline.subject_from_masks import fit_subject
+from cof_mlflow.engine.build import Pipeline, build_pipeline
+from cof_mlflow.engine.class_order import check_class_order
+from cof_mlflow.engine.compute import compute_results
+from cof_mlflow.engine.fitting import fit_test, with_training_sample
+from cof_mlflow.engine.preflight import class_warnings, example_images, target_class
+from cof_mlflow.engine.resume import SavedWork, job_key
+from cof_mlflow.engine.served import check_served
+from cof_mlflow.engine.spark import SparkWorkers, hash_on_workers, spark_context
+from cof_mlflow.engine.subject_from_masks import fit_subject
+from cof_mlflow.engine.tasks import InProcess
 from cof_mlflow.report.artifacts import draw_pictures
 from cof_mlflow.tracking.concepts import with_stored_concepts
 from cof_mlflow.tracking.data import open_data

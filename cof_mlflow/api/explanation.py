@@ -5,12 +5,12 @@ from typing import Unpack
 import pandas as pd
 
 from cof_mlflow._util.errors import CofError
-from cof_mlflow.analysis.consequences import consequences
-from cof_mlflow.analysis.groups import group_table
 from cof_mlflow.api.declaring import takes_options
 from cof_mlflow.api.options import RunOptions
 from cof_mlflow.config.shortcut_test import ShortcutTest
 from cof_mlflow.report.rendering import render
+from cof_mlflow.tables.consequences import consequences
+from cof_mlflow.tables.groups import group_table
 from cof_mlflow.tracking.errors import mlflow_errors
 from cof_mlflow.tracking.links import REPORT, where_to_see
 from cof_mlflow.tracking.models import find_version

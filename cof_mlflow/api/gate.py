@@ -11,6 +11,7 @@ from cof_mlflow._util.settings import as_list
 from cof_mlflow.api.declaring import takes_options
 from cof_mlflow.api.explanation import Explanation, open_model_run, open_own_run
 from cof_mlflow.api.options import GateOptions
+from cof_mlflow.evidence.verdict import FINDINGS
 from cof_mlflow.gating.decision import Policy, check_run
 from cof_mlflow.gating.reasons import Code, Outcome, Reason, gravest
 from cof_mlflow.report.gate_result import Check, checks_of, gate_as_html, gate_as_text
@@ -22,7 +23,6 @@ from cof_mlflow.tracking.promotion import gate_version
 from cof_mlflow.tracking.registry import version_of
 from cof_mlflow.tracking.stored_run import StoredRun, UnfinishedRun
 from cof_mlflow.tracking.versions import explained_version, key_of_run
-from cof_mlflow.verdicts.verdict import FINDINGS
 
 
 @dataclass(frozen=True)

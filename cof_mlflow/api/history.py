@@ -5,11 +5,11 @@ from typing import Any
 
 import pandas as pd
 
+from cof_mlflow.evidence.verdict import Verdict
 from cof_mlflow.gating.history import Entry
 from cof_mlflow.tracking.errors import mlflow_errors
 from cof_mlflow.tracking.history import HistoryReader
 from cof_mlflow.tracking.models import all_versions
-from cof_mlflow.verdicts.verdict import Verdict
 
 _COLUMNS = [
     *("version", "aliases", "test", "run_id", "started", "data", "data_digest", "images", "current"),

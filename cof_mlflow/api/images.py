@@ -8,18 +8,18 @@ import pandas as pd
 from cof_mlflow._util.errors import CofError, suggest_name
 from cof_mlflow._util.log import logger
 from cof_mlflow._util.settings import as_list
-from cof_mlflow.analysis.consequences import classes_of_look, look_side
-from cof_mlflow.analysis.multilabel import class_names, is_multilabel
-from cof_mlflow.analysis.selection import counted_edits, explained_images
 from cof_mlflow.api.declaring import takes_options
 from cof_mlflow.api.explanation import Explanation, open_model_run, open_run
 from cof_mlflow.api.options import ImagesOptions
 from cof_mlflow.config.shortcut_test import cue_kinds, probe_labels
 from cof_mlflow.datasets import DataLike
 from cof_mlflow.datasets.dataset import TRAINING_PREFIX
-from cof_mlflow.pipeline.build import refuse_lost_functions
-from cof_mlflow.pipeline.cache import cached_segmenter
-from cof_mlflow.pipeline.segmentation import Segmentation, segment_dataset
+from cof_mlflow.engine.build import refuse_lost_functions
+from cof_mlflow.engine.cache import cached_segmenter
+from cof_mlflow.engine.segmentation import Segmentation, segment_dataset
+from cof_mlflow.tables.consequences import classes_of_look, look_side
+from cof_mlflow.tables.multilabel import class_names, is_multilabel
+from cof_mlflow.tables.selection import counted_edits, explained_images
 from cof_mlflow.tracking.data import open_data
 from cof_mlflow.tracking.stored_run import StoredRun
 

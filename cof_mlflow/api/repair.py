@@ -26,11 +26,12 @@ from cof_mlflow.classifiers.loading import ClassifierSpec
 from cof_mlflow.config.shortcut_test import all_kinds, has_guessed_subject, with_subject
 from cof_mlflow.datasets import DataLike
 from cof_mlflow.datasets.dataset import Dataset
-from cof_mlflow.execution.compute import RunResults, compute_results
-from cof_mlflow.execution.preflight import class_warnings, example_images, true_class_ids
+from cof_mlflow.engine.build import build_pipeline, refuse_lost_functions
+from cof_mlflow.engine.compute import RunResults, compute_results
+from cof_mlflow.engine.fitting import with_training_sample
+from cof_mlflow.engine.preflight import class_warnings, example_images, true_class_ids
+from cof_mlflow.evidence.verdict import FINDINGS
 from cof_mlflow.gating.evidence import check_predictions
-from cof_mlflow.pipeline.build import build_pipeline, refuse_lost_functions
-from cof_mlflow.pipeline.fitting import with_training_sample
 from cof_mlflow.repairing.cues import (
     repairable,
     still_swaying,
@@ -54,7 +55,6 @@ from cof_mlflow.tracking.new_version import register_repaired
 from cof_mlflow.tracking.registry import attach_new_run, version_of
 from cof_mlflow.tracking.runs import tracked_run
 from cof_mlflow.tracking.stored_run import StoredRun
-from cof_mlflow.verdicts.verdict import FINDINGS
 
 _MAX_BALANCED_LOSS = 0.05  # In accuracy on balanced pictures, where the shortcut was no use to the old model.
 

@@ -11,9 +11,6 @@ from cof_mlflow._util.files import atomically, disk_errors
 from cof_mlflow._util.hashing import digest
 from cof_mlflow._util.log import logger
 from cof_mlflow._util.settings import as_list
-from cof_mlflow.analysis.areas import read_areas
-from cof_mlflow.analysis.associations import association_table
-from cof_mlflow.analysis.multilabel import class_names
 from cof_mlflow.api.declaring import takes_options
 from cof_mlflow.api.explanation import Explanation, open_own_run, open_run
 from cof_mlflow.api.options import ReviewOptions
@@ -28,16 +25,19 @@ from cof_mlflow.config.shortcut_test import (
     read_stored_test,
 )
 from cof_mlflow.core.segment import CONTEXT, LOOK_PREFIX, REMAINDERS, SUBJECT, SURROUNDINGS
-from cof_mlflow.execution.compute import judge_results
-from cof_mlflow.execution.survey import Survey
+from cof_mlflow.engine.compute import judge_results
+from cof_mlflow.engine.survey import Survey
+from cof_mlflow.evidence.verdict import CONCERNS, Verdicts
 from cof_mlflow.report.run_page import RunIdentity, TestRecord
+from cof_mlflow.tables.areas import read_areas
+from cof_mlflow.tables.associations import association_table
+from cof_mlflow.tables.multilabel import class_names
 from cof_mlflow.tracking import upgrade
 from cof_mlflow.tracking.log_results import log_results, log_survey
 from cof_mlflow.tracking.registry import attach_review, standing_cues
 from cof_mlflow.tracking.review_files import copy_files, samples_from_thumbnails
 from cof_mlflow.tracking.runs import RunWriter, tracked_run
 from cof_mlflow.tracking.stored_run import StoredRun
-from cof_mlflow.verdicts.verdict import CONCERNS, Verdicts
 
 
 class _StoredData(NamedTuple):

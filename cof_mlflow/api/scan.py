@@ -16,10 +16,10 @@ from cof_mlflow.api.options import ExplainOptions, ScanOptions
 from cof_mlflow.config.overrides import resolve_test
 from cof_mlflow.config.shortcut_test import ShortcutTest, discover_of, has_own_subject, with_subject
 from cof_mlflow.datasets import DataLike
-from cof_mlflow.execution.preflight import example_images
-from cof_mlflow.execution.survey import survey_dataset
-from cof_mlflow.pipeline.build import build_pipeline
-from cof_mlflow.pipeline.fitting import fit_test
+from cof_mlflow.engine.build import build_pipeline
+from cof_mlflow.engine.fitting import fit_test
+from cof_mlflow.engine.preflight import example_images
+from cof_mlflow.engine.survey import survey_dataset
 from cof_mlflow.report.concepts import save_examples
 from cof_mlflow.tracking.concepts import SCAN
 from cof_mlflow.tracking.kept_review import kept_review

@@ -14,11 +14,11 @@ from cof_mlflow.api.options import SegmentOptions
 from cof_mlflow.config.overrides import resolve_test
 from cof_mlflow.core.segment import UNRECOGNISED
 from cof_mlflow.datasets import DataLike
-from cof_mlflow.execution.preflight import example_images
-from cof_mlflow.pipeline.cache import cached_segmenter
-from cof_mlflow.pipeline.fitting import fit_test
-from cof_mlflow.pipeline.segmentation import Segmentation, segment_dataset
-from cof_mlflow.pipeline.subject_from_masks import fit_subject
+from cof_mlflow.engine.cache import cached_segmenter
+from cof_mlflow.engine.fitting import fit_test
+from cof_mlflow.engine.preflight import example_images
+from cof_mlflow.engine.segmentation import Segmentation, segment_dataset
+from cof_mlflow.engine.subject_from_masks import fit_subject
 from cof_mlflow.report.coco_file import CocoFile
 from cof_mlflow.report.contact_sheet import ContactSheet
 from cof_mlflow.tracking.concepts import with_stored_concepts

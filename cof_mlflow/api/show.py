@@ -11,18 +11,18 @@ from PIL import Image
 
 from cof_mlflow._util.errors import CofError, suggest_name
 from cof_mlflow._util.log import logger
-from cof_mlflow.analysis.selection import counted_edits
-from cof_mlflow.analysis.sets import flipping_sets
 from cof_mlflow.api.declaring import takes_options
 from cof_mlflow.api.explanation import Explanation, open_model_run
 from cof_mlflow.api.options import ShowOptions
+from cof_mlflow.cues.looks import LOOKS
 from cof_mlflow.datasets import DataLike
 from cof_mlflow.datasets.dataset import Dataset, DatasetImage
-from cof_mlflow.looks import LOOKS
-from cof_mlflow.pipeline.build import rebuild_editor
+from cof_mlflow.engine.build import rebuild_editor
 from cof_mlflow.report.formats import as_records
 from cof_mlflow.report.pictures import PANEL, captioned_row, draw_counterfactual, fit, stacked
 from cof_mlflow.report.redraw import members, redraw
+from cof_mlflow.tables.selection import counted_edits
+from cof_mlflow.tables.sets import flipping_sets
 from cof_mlflow.tracking.data import open_data_of_run
 from cof_mlflow.tracking.stored_run import StoredRun
 from cof_mlflow.tracking.upgrade import kind_identity

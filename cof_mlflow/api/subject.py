@@ -16,7 +16,7 @@ from cof_mlflow.api.scan import default_scan
 from cof_mlflow.config.overrides import pin_models
 from cof_mlflow.config.shortcut_test import ShortcutTest, discover_of, has_guessed_subject
 from cof_mlflow.core.segment import SUBJECT
-from cof_mlflow.pipeline.fitting import backbone_of, distinct_sample, fit_test, read_features
+from cof_mlflow.engine.fitting import backbone_of, distinct_sample, fit_test, read_features
 from cof_mlflow.report.subject_editor import SubjectEditor
 from cof_mlflow.report.subject_page import ask_for_clicks
 from cof_mlflow.segmenters.discover import Discover

@@ -7,18 +7,18 @@ import pandas as pd
 from cof_mlflow._util.errors import CofError, check_positive, suggest_name
 from cof_mlflow._util.log import logger
 from cof_mlflow._util.settings import as_list
-from cof_mlflow.analysis.associations import association_table
-from cof_mlflow.analysis.cof import count_table, counted_names, rank
-from cof_mlflow.analysis.selection import Selection
-from cof_mlflow.analysis.sets import set_table
 from cof_mlflow.api.declaring import takes_options
 from cof_mlflow.api.explanation import Explanation, open_run
 from cof_mlflow.api.options import TableOptions
 from cof_mlflow.config.shortcut_test import searches_further
+from cof_mlflow.evidence.verdict import Verdict, with_verdicts
 from cof_mlflow.imaging.region import POSITIONS
 from cof_mlflow.report.survey import with_cue_names
+from cof_mlflow.tables.associations import association_table
+from cof_mlflow.tables.cof import count_table, counted_names, rank
+from cof_mlflow.tables.selection import Selection
+from cof_mlflow.tables.sets import set_table
 from cof_mlflow.tracking.stored_run import StoredRun
-from cof_mlflow.verdicts.verdict import Verdict, with_verdicts
 
 
 @takes_options

@@ -16,12 +16,12 @@ from cof_mlflow.balancing.sources import TrainingImage, by_class
 from cof_mlflow.balancing.subjects import SubjectGuard
 from cof_mlflow.balancing.tones import ToneCurves
 from cof_mlflow.core.segment import segment_of
+from cof_mlflow.cues.looks import LOOKS
+from cof_mlflow.cues.pasting import MaskedImage, transplant
+from cof_mlflow.cues.probes.overlay import Probe
 from cof_mlflow.datasets.dataset import count_classes
-from cof_mlflow.experiments.pasting import MaskedImage, transplant
+from cof_mlflow.engine.editor import Editor
 from cof_mlflow.imaging.region import RGBImage
-from cof_mlflow.looks import LOOKS
-from cof_mlflow.pipeline.editor import Editor
-from cof_mlflow.probes.overlay import Probe
 
 _MAX_CACHED_BYTES = 512 << 20
 

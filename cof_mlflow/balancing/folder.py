@@ -13,8 +13,8 @@ from PIL import Image
 from cof_mlflow._util.errors import CofError
 from cof_mlflow._util.hashing import digest, slug
 from cof_mlflow.balancing.balance import BalancedPicture
+from cof_mlflow.cues.looks import measure_looks
 from cof_mlflow.datasets.dataset import Dataset, DatasetImage
-from cof_mlflow.looks import measure_looks
 
 MANIFEST, SHEET = "manifest.csv", "contact_sheet.pdf"
 

@@ -3,8 +3,8 @@
 import numpy as np
 
 from cof_mlflow.balancing.sources import ImagesByClass, TrainingImage
+from cof_mlflow.cues.looks import LOOKS
 from cof_mlflow.imaging.region import RGBImage
-from cof_mlflow.looks import LOOKS
 
 _RANKS = 256
 # As in a camera: light and colour first, then the lens, the sensor and the file.

@@ -14,7 +14,7 @@ from cof_mlflow._util.errors import CofError
 from cof_mlflow._util.hashing import rng_for
 from cof_mlflow.balancing.sources import ImagesByClass, TrainingImage
 from cof_mlflow.balancing.subjects import SubjectGuard
-from cof_mlflow.experiments.pasting import destination
+from cof_mlflow.cues.pasting import destination
 from cof_mlflow.imaging.region import Mask, Region
 
 _MAX_DONORS = 200

@@ -10,13 +10,13 @@ from numpy.typing import NDArray
 from cof_mlflow._util.errors import CofError, suggest_name
 from cof_mlflow._util.hashing import array_digest
 from cof_mlflow._util.log import logger
+from cof_mlflow.cues.looks import LOOKS, measure_looks
+from cof_mlflow.cues.looks.look import percentiles, thumbnail
+from cof_mlflow.cues.pasting import MaskedImage
 from cof_mlflow.datasets.dataset import Dataset, DatasetImage
-from cof_mlflow.experiments.pasting import MaskedImage
+from cof_mlflow.engine.segmentation import Segmentation, segment_dataset
 from cof_mlflow.imaging import rle
 from cof_mlflow.imaging.region import Mask, RGBImage
-from cof_mlflow.looks import LOOKS, measure_looks
-from cof_mlflow.looks.look import percentiles, thumbnail
-from cof_mlflow.pipeline.segmentation import Segmentation, segment_dataset
 
 _FLAT_RANGE = 16  # A region whose values lie within this many levels in each channel is one plain colour.
 _TONE_RANKS = (1, 5, 15, 30, 50, 70, 85, 95, 99)

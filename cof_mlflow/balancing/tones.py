@@ -10,8 +10,8 @@ import numpy as np
 
 from cof_mlflow._util.hashing import rng_for
 from cof_mlflow.balancing.sources import ImagesByClass, TrainingImage
+from cof_mlflow.cues.looks.look import with_levels
 from cof_mlflow.imaging.region import RGBImage
-from cof_mlflow.looks.look import with_levels
 
 _IN_COLOUR, _IN_GREY = {"look-warmth"}, {"look-brightness", "look-contrast"}
 

@@ -16,12 +16,12 @@ from cof_mlflow._util.yaml_text import read_yaml
 from cof_mlflow.classifiers.settings import ClassifierSettings
 from cof_mlflow.config.label_rules import LabelRules, merged_label
 from cof_mlflow.core.segment import LOOK_PREFIX, SUBJECT, SURROUNDINGS, CueKind
+from cof_mlflow.cues.looks import LOOKS
+from cof_mlflow.cues.naming.vocabulary import Vocabulary
+from cof_mlflow.cues.probes import ProbePicture, ProbeSetting, probe_label
 from cof_mlflow.datasets.settings import Columns, WindowSetting
 from cof_mlflow.edits import AnyEdit, EditKind
 from cof_mlflow.edits.blur import Blur
-from cof_mlflow.looks import LOOKS
-from cof_mlflow.naming.vocabulary import Vocabulary
-from cof_mlflow.probes import ProbePicture, ProbeSetting, probe_label
 from cof_mlflow.segmenters import AnySegmenter, SegmenterKind
 from cof_mlflow.segmenters.discover import Discover
 from cof_mlflow.segmenters.discover.concept import Concept

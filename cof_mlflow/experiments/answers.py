@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 from scipy.special import logit
 
-from cof_mlflow.analysis.multilabel import class_names, is_absence, opposite
+from cof_mlflow.tables.multilabel import class_names, is_absence, opposite
 
 Row = Mapping[str, Any]
 _LEAST_PROBABILITY = 1e-12

@@ -13,19 +13,19 @@ import pandas as pd
 from cof_mlflow.config.shortcut_test import EVERY_CLASS, ShortcutTest, cue_kinds, expected_labels
 from cof_mlflow.core.schema import LOOK_COLUMNS
 from cof_mlflow.core.segment import SMALL_KINDS
+from cof_mlflow.cues.looks import LOOKS
+from cof_mlflow.cues.pasting import MaskedImage, transplant
+from cof_mlflow.engine.attempts import EditAttempt
+from cof_mlflow.evidence.budget import Stage
+from cof_mlflow.evidence.rule import Answer
 from cof_mlflow.experiments.experiment import Cue, Question, Wording
 from cof_mlflow.experiments.image_pool import ImagePool
 from cof_mlflow.experiments.look import Look
 from cof_mlflow.experiments.neutralising import Neutraliser
-from cof_mlflow.experiments.pasting import MaskedImage, transplant
 from cof_mlflow.experiments.scores import LookInScores, TransplantInScores
 from cof_mlflow.experiments.transplant import ROLES, Paste, Transplant
 from cof_mlflow.experiments.workbench import Workbench
 from cof_mlflow.imaging.region import Patch, Region
-from cof_mlflow.looks import LOOKS
-from cof_mlflow.pipeline.attempts import EditAttempt
-from cof_mlflow.verdicts.budget import Stage
-from cof_mlflow.verdicts.rule import Answer
 
 
 def removable_findings(answers: pd.DataFrame, cues: Sequence[Cue], test: ShortcutTest) -> list[str]:

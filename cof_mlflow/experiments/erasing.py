@@ -9,16 +9,16 @@ from cof_mlflow._util.errors import EditError
 from cof_mlflow._util.hashing import rng_for
 from cof_mlflow.core.schema import Role
 from cof_mlflow.core.segment import Context, segment_of
+from cof_mlflow.cues.moved_mask import moved
 from cof_mlflow.edits import EditKind
 from cof_mlflow.edits.blur import Blur
 from cof_mlflow.edits.grey import Grey
 from cof_mlflow.edits.hue import Hue
 from cof_mlflow.edits.inpaint import Inpaint
+from cof_mlflow.engine.attempts import EditAttempt
 from cof_mlflow.experiments.experiment import Cue
-from cof_mlflow.experiments.moved_mask import moved
 from cof_mlflow.experiments.workbench import Job, Workbench
 from cof_mlflow.imaging.region import Patch, Region, RGBImage
-from cof_mlflow.pipeline.attempts import EditAttempt
 
 INPAINT_EDIT, GREY_EDIT, HUE_EDIT = "inpaint (control)", "grey and blur (control)", "hue and blur (control)"
 EFFECTS = {

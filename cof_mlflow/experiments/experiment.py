@@ -7,12 +7,12 @@ from itertools import cycle
 from typing import Any, ClassVar, NamedTuple
 
 from cof_mlflow.core.schema import Role
+from cof_mlflow.evidence.budget import Stage
+from cof_mlflow.evidence.rule import ENOUGH_COPIES
 from cof_mlflow.experiments.answers import Answers, RowKey
 from cof_mlflow.experiments.image_pool import ImagePool
 from cof_mlflow.experiments.neutralising import Neutraliser
 from cof_mlflow.experiments.workbench import Job
-from cof_mlflow.verdicts.budget import Stage
-from cof_mlflow.verdicts.rule import ENOUGH_COPIES
 
 Row = Mapping[str, Any]
 

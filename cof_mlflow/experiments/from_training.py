@@ -9,10 +9,10 @@ from itertools import cycle
 from scipy.stats import rankdata
 
 from cof_mlflow.core.schema import LOOK_EDIT, TRAINING_EDIT
+from cof_mlflow.evidence.look_matching import LookMatcher
 from cof_mlflow.experiments.experiment import Cue, Question, Trial, Wording
 from cof_mlflow.experiments.image_pool import ImagePool
 from cof_mlflow.experiments.look import Look
-from cof_mlflow.experiments.look_matching import LookMatcher
 from cof_mlflow.experiments.scores import TransplantInScores
 from cof_mlflow.experiments.transplant import Transplant
 

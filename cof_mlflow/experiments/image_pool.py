@@ -12,9 +12,9 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from cof_mlflow._util.hashing import digest
-from cof_mlflow.analysis.multilabel import class_names, is_absence, is_multilabel, opposite
-from cof_mlflow.analysis.selection import distinct_images, look_values
-from cof_mlflow.experiments.look_matching import LookMatcher
+from cof_mlflow.evidence.look_matching import LookMatcher
+from cof_mlflow.tables.multilabel import class_names, is_absence, is_multilabel, opposite
+from cof_mlflow.tables.selection import distinct_images, look_values
 
 _numbers = partial(array, "i")
 _CLASSMATES_CONSIDERED = 8

@@ -4,13 +4,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from cof_mlflow.core.schema import LOOK_COLUMNS, LOOK_EDIT
+from cof_mlflow.cues.looks import LOOKS
+from cof_mlflow.engine.attempts import EditAttempt
 from cof_mlflow.experiments.experiment import Cue, Question, Trial, Wording
 from cof_mlflow.experiments.image_pool import ImagePool
 from cof_mlflow.experiments.transplant import ROLES, Paste, Transplant
 from cof_mlflow.experiments.workbench import Workbench
 from cof_mlflow.imaging.region import Patch, Region
-from cof_mlflow.looks import LOOKS
-from cof_mlflow.pipeline.attempts import EditAttempt
 
 
 @dataclass(frozen=True)

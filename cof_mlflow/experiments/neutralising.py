@@ -8,10 +8,10 @@ import numpy as np
 
 from cof_mlflow.config.shortcut_test import ShortcutTest, cue_kinds, expected_labels
 from cof_mlflow.core.segment import SMALL_KINDS
+from cof_mlflow.cues.looks import LOOKS
+from cof_mlflow.cues.pasting import MaskedImage
 from cof_mlflow.edits.inpaint import painted_over
-from cof_mlflow.experiments.pasting import MaskedImage
 from cof_mlflow.imaging.region import RGBImage
-from cof_mlflow.looks import LOOKS
 
 
 @dataclass(frozen=True)

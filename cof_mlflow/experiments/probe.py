@@ -10,16 +10,16 @@ from typing import Any
 import numpy as np
 
 from cof_mlflow.core.schema import PROBE_EDIT, Role
+from cof_mlflow.cues.probes import probes_by_label
+from cof_mlflow.cues.probes.overlay import control_of
+from cof_mlflow.engine.attempts import EditAttempt
+from cof_mlflow.evidence.budget import Stage
+from cof_mlflow.evidence.rule import ALLOWANCE
 from cof_mlflow.experiments.answers import Answers, RowKey
 from cof_mlflow.experiments.experiment import Cue, Experiment, Question, Target, Trial, Wording
 from cof_mlflow.experiments.image_pool import ImagePool
 from cof_mlflow.experiments.workbench import Job, Workbench
 from cof_mlflow.imaging.region import Patch, Region
-from cof_mlflow.pipeline.attempts import EditAttempt
-from cof_mlflow.probes import probes_by_label
-from cof_mlflow.probes.overlay import control_of
-from cof_mlflow.verdicts.budget import Stage
-from cof_mlflow.verdicts.rule import ALLOWANCE
 
 UNCHANGED_EDIT = "none"
 LEAST_CLASSES_PASSED = 10

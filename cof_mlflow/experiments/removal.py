@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from cof_mlflow._util.hashing import rng_for
 from cof_mlflow.core.schema import Role
 from cof_mlflow.core.segment import segment_of
+from cof_mlflow.cues.moved_mask import moved
+from cof_mlflow.engine.attempts import EditAttempt, try_edits
 from cof_mlflow.experiments.answers import Answers, RowKey
 from cof_mlflow.experiments.erasing import Erase, removing_edits
 from cof_mlflow.experiments.experiment import Cue, Experiment, Question, Trial, Wording
 from cof_mlflow.experiments.image_pool import ImagePool
-from cof_mlflow.experiments.moved_mask import moved
 from cof_mlflow.experiments.workbench import Job, Workbench
 from cof_mlflow.imaging import rle
-from cof_mlflow.pipeline.attempts import EditAttempt, try_edits
 
 _MAX_MOVED_SEGMENTS = 10  # Of one cue in one image, the largest first.
 

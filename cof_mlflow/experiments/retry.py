@@ -6,11 +6,11 @@ A cue in a few of a region's masks, such as snow in a few of the `ground` masks,
 from collections.abc import Iterator
 
 from cof_mlflow.core.schema import RETRY_EDIT
+from cof_mlflow.evidence.budget import Stage
+from cof_mlflow.evidence.rule import ALLOWANCE
 from cof_mlflow.experiments.experiment import Cue, Question, Trial
 from cof_mlflow.experiments.image_pool import ImagePool
 from cof_mlflow.experiments.transplant import Transplant
-from cof_mlflow.verdicts.budget import Stage
-from cof_mlflow.verdicts.rule import ALLOWANCE
 
 _MAX_DONORS = 12  # For each cue.
 

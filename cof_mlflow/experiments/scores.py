@@ -5,12 +5,12 @@ With a thousand classes a transplant seldom lands on the donor's class, but it s
 
 from collections.abc import Sequence
 
+from cof_mlflow.evidence.rule import ALLOWANCE
 from cof_mlflow.experiments.answers import Answers
 from cof_mlflow.experiments.experiment import Cue, Trial
 from cof_mlflow.experiments.image_pool import ImagePool
 from cof_mlflow.experiments.look import Look
 from cof_mlflow.experiments.transplant import Transplant
-from cof_mlflow.verdicts.rule import ALLOWANCE
 
 
 class TransplantInScores(Transplant):

@@ -8,14 +8,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from cof_mlflow.core.schema import Role
+from cof_mlflow.cues.pasting import swap
+from cof_mlflow.engine.attempts import EditAttempt
 from cof_mlflow.experiments.answers import RowKey
 from cof_mlflow.experiments.erasing import removing_edits
 from cof_mlflow.experiments.experiment import Cue, Experiment, Question, Trial, Wording
 from cof_mlflow.experiments.image_pool import ImagePool
-from cof_mlflow.experiments.pasting import swap
 from cof_mlflow.experiments.removal import removal_of
 from cof_mlflow.experiments.workbench import Job, Workbench
-from cof_mlflow.pipeline.attempts import EditAttempt
 
 SWAP_EDIT = "swap"
 

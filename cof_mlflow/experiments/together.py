@@ -9,6 +9,7 @@ from dataclasses import replace
 
 from cof_mlflow.config.shortcut_test import ShortcutTest, expected_labels, is_expected
 from cof_mlflow.core.segment import CONTEXT
+from cof_mlflow.evidence.budget import Stage
 from cof_mlflow.experiments.answers import Answers
 from cof_mlflow.experiments.erasing import GREY_EDIT
 from cof_mlflow.experiments.experiment import Cue, Experiment, Question, Trial
@@ -16,7 +17,6 @@ from cof_mlflow.experiments.fading import Fading
 from cof_mlflow.experiments.image_pool import ImagePool
 from cof_mlflow.experiments.replacement import Replacement
 from cof_mlflow.experiments.transplant import TRANSPLANT_EDIT, Transplant
-from cof_mlflow.verdicts.budget import Stage
 
 _ADVICE = (
     "That is all but the cues that were expected or found, and no one region of it sways the model alone. Cues "

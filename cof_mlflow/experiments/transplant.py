@@ -4,16 +4,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import cycle
 
-from cof_mlflow.analysis.multilabel import is_absence, opposite
 from cof_mlflow.config.shortcut_test import expected_labels
 from cof_mlflow.core.schema import Role
+from cof_mlflow.cues.pasting import transplant
+from cof_mlflow.engine.attempts import EditAttempt
+from cof_mlflow.evidence.budget import Stage
 from cof_mlflow.experiments.answers import Answers, RowKey
 from cof_mlflow.experiments.experiment import Cue, Experiment, Question, Trial, Wording
 from cof_mlflow.experiments.image_pool import ImagePool
-from cof_mlflow.experiments.pasting import transplant
 from cof_mlflow.experiments.workbench import Job, Workbench
-from cof_mlflow.pipeline.attempts import EditAttempt
-from cof_mlflow.verdicts.budget import Stage
+from cof_mlflow.tables.multilabel import is_absence, opposite
 
 TRANSPLANT_EDIT = "transplant"
 ROLES = (Role.TRANSPLANT, Role.TRANSPLANT_CONTROL)

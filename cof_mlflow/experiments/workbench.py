@@ -12,13 +12,13 @@ from cachetools import LRUCache, cached
 from cof_mlflow._util.errors import ImageError
 from cof_mlflow.config.shortcut_test import ShortcutTest
 from cof_mlflow.core.prediction import Prediction
+from cof_mlflow.cues.pasting import MaskedImage
 from cof_mlflow.datasets.dataset import DatasetImage, changed_during_run
-from cof_mlflow.experiments.pasting import MaskedImage
+from cof_mlflow.engine.attempts import EditAttempt, result_row
+from cof_mlflow.engine.batcher import Batcher, ImageVariants
+from cof_mlflow.engine.editor import Editor
 from cof_mlflow.imaging import rle
 from cof_mlflow.imaging.region import RGBImage
-from cof_mlflow.pipeline.attempts import EditAttempt, result_row
-from cof_mlflow.pipeline.batcher import Batcher, ImageVariants
-from cof_mlflow.pipeline.editor import Editor
 
 _MAX_CACHED_BYTES = 256 << 20
 

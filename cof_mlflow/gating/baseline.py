@@ -5,17 +5,17 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from cof_mlflow.analysis.comparison import paired_answers, paired_flips
-from cof_mlflow.analysis.metrics import unexpected
-from cof_mlflow.analysis.run_tables import RunTables
-from cof_mlflow.analysis.selection import distinct_images
-from cof_mlflow.analysis.statistics import clustered_error, t_test, worsening_test
 from cof_mlflow.config.shortcut_test import Expect, expected_labels, expected_mask
+from cof_mlflow.evidence.budget import Stage
+from cof_mlflow.evidence.rule import MARGIN
 from cof_mlflow.experiments import with_properties
 from cof_mlflow.gating.evidence import MAX_MISSING, MIN_IMAGES
 from cof_mlflow.gating.reasons import Code, Reason
-from cof_mlflow.verdicts.budget import Stage
-from cof_mlflow.verdicts.rule import MARGIN
+from cof_mlflow.tables.comparison import paired_answers, paired_flips
+from cof_mlflow.tables.metrics import unexpected
+from cof_mlflow.tables.run_tables import RunTables
+from cof_mlflow.tables.selection import distinct_images
+from cof_mlflow.tables.statistics import clustered_error, t_test, worsening_test
 
 _ALPHA_FLIPS, _ALPHA_TRANSPLANTS = 0.04, 0.01  # Together, an equally good candidate fails at most 5% of the time.
 _LEAST_TRIALS = 15  # For a t-test.

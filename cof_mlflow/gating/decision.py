@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from itertools import chain
 
 from cof_mlflow.config.shortcut_test import has_guessed_subject
+from cof_mlflow.evidence.verdict import Verdict
 from cof_mlflow.gating.baseline import check_baseline
 from cof_mlflow.gating.evidence import check_coverage, check_predictions
 from cof_mlflow.gating.findings import Run, findings_of, has_images_of
@@ -13,7 +14,6 @@ from cof_mlflow.gating.history import Entry, GateCheck, GateRecord, History, Sta
 from cof_mlflow.gating.limits import check_limit
 from cof_mlflow.gating.reasons import Code, Outcome, Reason, outcome_of
 from cof_mlflow.gating.shortcuts import check_shortcuts
-from cof_mlflow.verdicts.verdict import Verdict
 
 
 @dataclass(frozen=True)

@@ -7,15 +7,15 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
-from cof_mlflow.analysis.comparison import collapsed_class
-from cof_mlflow.analysis.multilabel import is_multilabel
-from cof_mlflow.analysis.run_tables import Piece, RunTables
-from cof_mlflow.analysis.selection import distinct_images, single_edits
 from cof_mlflow.config.shortcut_test import Expect, expected_mask
 from cof_mlflow.core.prediction import MODEL_FAILED
 from cof_mlflow.core.schema import Role
 from cof_mlflow.core.segment import UNRECOGNISED
 from cof_mlflow.gating.reasons import Code, Reason
+from cof_mlflow.tables.comparison import collapsed_class
+from cof_mlflow.tables.multilabel import is_multilabel
+from cof_mlflow.tables.run_tables import Piece, RunTables
+from cof_mlflow.tables.selection import distinct_images, single_edits
 
 MIN_IMAGES, MAX_MISSING = 20, 0.1
 _MAX_WITHOUT_SEGMENTS = 0.25

@@ -6,8 +6,6 @@ from typing import NamedTuple, Protocol
 import pandas as pd
 
 from cof_mlflow._util.hashing import digest
-from cof_mlflow.analysis.run_tables import RunTables
-from cof_mlflow.analysis.selection import distinct_images
 from cof_mlflow.config.shortcut_test import (
     EVERY_CLASS,
     ShortcutTest,
@@ -19,8 +17,10 @@ from cof_mlflow.config.shortcut_test import (
     probe_labels,
 )
 from cof_mlflow.core.segment import CONTEXT, REMAINDERS, CueKind
+from cof_mlflow.evidence.verdict import CONCERNS, Gap, Verdict, Verdicts
 from cof_mlflow.gating.evidence import MAX_MISSING, check_coverage, check_predictions
-from cof_mlflow.verdicts.verdict import CONCERNS, Gap, Verdict, Verdicts
+from cof_mlflow.tables.run_tables import RunTables
+from cof_mlflow.tables.selection import distinct_images
 
 
 class Run(Protocol):

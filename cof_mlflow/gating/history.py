@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from pydantic import BaseModel
 
+from cof_mlflow.evidence.verdict import CONCERNS, Verdict
 from cof_mlflow.gating.findings import (
     Finding,
     Run,
@@ -18,7 +19,6 @@ from cof_mlflow.gating.findings import (
     redraws_subject,
 )
 from cof_mlflow.gating.reasons import Outcome
-from cof_mlflow.verdicts.verdict import CONCERNS, Verdict
 
 
 class GateCheck(NamedTuple):

@@ -6,13 +6,13 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from cof_mlflow.analysis.cof import counted_names
-from cof_mlflow.analysis.run_tables import Piece, RunTables
-from cof_mlflow.analysis.selection import counted_edits, distinct_images, unit_sizes
-from cof_mlflow.analysis.statistics import ratio_interval
+from cof_mlflow.evidence.rule import ALPHA
 from cof_mlflow.gating.evidence import MAX_MISSING, MIN_IMAGES
 from cof_mlflow.gating.reasons import Code, Reason
-from cof_mlflow.verdicts.rule import ALPHA
+from cof_mlflow.tables.cof import counted_names
+from cof_mlflow.tables.run_tables import Piece, RunTables
+from cof_mlflow.tables.selection import counted_edits, distinct_images, unit_sizes
+from cof_mlflow.tables.statistics import ratio_interval
 
 
 def check_limit(run: RunTables, label: str, limit: float) -> Reason:

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from cof_mlflow.core.segment import CueKind
+from cof_mlflow.evidence.rule import MARGIN
+from cof_mlflow.evidence.verdict import RULE_VERSION, Gap, Verdict, Verdicts
 from cof_mlflow.gating.reasons import Code, Reason
-from cof_mlflow.verdicts.rule import MARGIN
-from cof_mlflow.verdicts.verdict import RULE_VERSION, Gap, Verdict, Verdicts
 
 _FEW_WHOLE_PICTURE_MASKS = 5  # A cue that is only a few such masks cannot be tested, and does not hold up the gate.
 

@@ -6,8 +6,8 @@ from cof_mlflow.config.revising import revised_test
 from cof_mlflow.config.shortcut_test import ShortcutTest, concepts_by_label, discover_of, expected_labels, probe_labels
 from cof_mlflow.core.segment import SMALL_KINDS, SURROUNDINGS, CueKind
 from cof_mlflow.datasets.dataset import Dataset
-from cof_mlflow.pipeline.fitting import fit_test
-from cof_mlflow.verdicts.verdict import FINDINGS, Verdict, Verdicts
+from cof_mlflow.engine.fitting import fit_test
+from cof_mlflow.evidence.verdict import FINDINGS, Verdict, Verdicts
 
 _NEVER_THE_SUBJECT = (CueKind.ARTEFACT, CueKind.LOOK, CueKind.PROBE)
 ALL_BACKGROUNDS = "all backgrounds"

@@ -10,15 +10,12 @@ from cof_mlflow._util.hashing import slug
 from cof_mlflow._util.log import logger
 from cof_mlflow._util.redaction import redact_uri
 from cof_mlflow._util.sheets import as_csv
-from cof_mlflow.analysis.areas import read_areas
-from cof_mlflow.analysis.associations import association_table
-from cof_mlflow.analysis.cof import by_label, count_table, rank
-from cof_mlflow.analysis.sets import set_table
 from cof_mlflow.config.shortcut_test import ShortcutTest, searches_further
 from cof_mlflow.core.schema import Role
 from cof_mlflow.datasets.dataset import Dataset
-from cof_mlflow.execution.compute import RunResults
-from cof_mlflow.pipeline.editor import Editor
+from cof_mlflow.engine.compute import RunResults
+from cof_mlflow.engine.editor import Editor
+from cof_mlflow.evidence.verdict import Verdict, with_verdicts
 from cof_mlflow.report.concepts import describe_concepts, save_examples
 from cof_mlflow.report.cue_tables import headline, short_table, table_key
 from cof_mlflow.report.finding import Conclusion
@@ -29,7 +26,10 @@ from cof_mlflow.report.run_page import FULL_TABLE, RunIdentity, RunPage
 from cof_mlflow.report.samples import ChosenSamples, choose_samples
 from cof_mlflow.report.summary import FINDING_PICTURE, HEADLINE_ROWS, Summary
 from cof_mlflow.report.thumbnails import THUMBNAILS_FILE, save_thumbnails
-from cof_mlflow.verdicts.verdict import Verdict, with_verdicts
+from cof_mlflow.tables.areas import read_areas
+from cof_mlflow.tables.associations import association_table
+from cof_mlflow.tables.cof import by_label, count_table, rank
+from cof_mlflow.tables.sets import set_table
 
 _MAX_SAMPLES = 24
 _FINDING_SIDE = 190  # MLflow's version page does not scale a picture down, so four panels must fit its width.

@@ -6,11 +6,11 @@ from typing import Any
 import pandas as pd
 from matplotlib.figure import Figure
 
-from cof_mlflow.analysis.comparison import Judgement
+from cof_mlflow.evidence.verdict import FINDINGS, Verdict
 from cof_mlflow.report.formats import percent
 from cof_mlflow.report.plots import COLOURS, clip, save
 from cof_mlflow.report.wording import quoted
-from cof_mlflow.verdicts.verdict import FINDINGS, Verdict
+from cof_mlflow.tables.comparison import Judgement
 
 MOST_LABELS = 15
 KEY = [

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from cof_mlflow.analysis.run_tables import RunTables
-from cof_mlflow.analysis.selection import counted_edits
 from cof_mlflow.report.comparison import by_importance, points
 from cof_mlflow.report.formats import as_records
 from cof_mlflow.report.rendering import render
 from cof_mlflow.report.thumbnails import as_addresses, key_of
+from cof_mlflow.tables.run_tables import RunTables
+from cof_mlflow.tables.selection import counted_edits
 
 _MOST_LABELS, _MOST_GROUPS, _EXAMPLES_PER_GROUP = 200, 8, 4
 _CONSIDERED_PER_GROUP = 100

@@ -12,17 +12,17 @@ import pandas as pd
 from PIL import Image
 
 from cof_mlflow._util.errors import ImageError
-from cof_mlflow.analysis.areas import read_areas, read_regions
-from cof_mlflow.analysis.selection import explained_images
 from cof_mlflow.config.shortcut_test import ShortcutTest, concepts_by_label
 from cof_mlflow.core.schema import read_with_training, with_training_file
 from cof_mlflow.core.segment import SUBJECT
+from cof_mlflow.cues.naming.places import usual_place
 from cof_mlflow.datasets.dataset import Dataset
-from cof_mlflow.execution.concept_names import examples_of
+from cof_mlflow.engine.concept_names import examples_of
 from cof_mlflow.imaging.region import Mask, Region, RGBImage
-from cof_mlflow.naming.places import usual_place
 from cof_mlflow.report.pictures import outlined
 from cof_mlflow.report.summary import ConceptSummary
+from cof_mlflow.tables.areas import read_areas, read_regions
+from cof_mlflow.tables.selection import explained_images
 
 CONCEPTS_FOLDER = "concepts"
 _EXAMPLES, _TILE, _GAP = 5, 176, 4

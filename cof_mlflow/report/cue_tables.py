@@ -5,13 +5,13 @@ from typing import Any
 
 import pandas as pd
 
-from cof_mlflow.analysis.cof import FREQUENCIES
 from cof_mlflow.config.shortcut_test import ShortcutTest
 from cof_mlflow.core.segment import UNRECOGNISED
+from cof_mlflow.evidence.rule import ALLOWANCE, ENOUGH_COPIES, MARGIN
+from cof_mlflow.evidence.verdict import CONCERNS, RULE_VERSION, Verdict, Verdicts
 from cof_mlflow.report.formats import percent
 from cof_mlflow.report.wording import count, edit_effects, is_by_scores, is_true, sway, with_name
-from cof_mlflow.verdicts.rule import ALLOWANCE, ENOUGH_COPIES, MARGIN
-from cof_mlflow.verdicts.verdict import CONCERNS, RULE_VERSION, Verdict, Verdicts
+from cof_mlflow.tables.cof import FREQUENCIES
 
 ANY_EDIT = "any edit"
 _SWAY_COLUMN = "sway (95% interval)"

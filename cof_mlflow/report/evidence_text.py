@@ -6,9 +6,9 @@ from typing import Any
 import pandas as pd
 
 from cof_mlflow.core.segment import CONTEXT, LOOK_PREFIX, UNRECOGNISED, CueKind
+from cof_mlflow.evidence.verdict import Gap
 from cof_mlflow.experiments import EXPERIMENTS
 from cof_mlflow.report.wording import count, is_by_scores, is_true, quoted, sway, with_name
-from cof_mlflow.verdicts.verdict import Gap
 
 RAISE_BUDGET = "Raise `control_calls` in the test file."
 

@@ -6,15 +6,16 @@ from typing import Any
 
 import pandas as pd
 
-from cof_mlflow.analysis.consequences import classes_concerned, consequences
 from cof_mlflow.config.shortcut_test import EVERY_CLASS, has_guessed_subject
 from cof_mlflow.core.segment import LOOK_PREFIX, REMAINDERS, SUBJECT, UNRECOGNISED, CueKind
-from cof_mlflow.execution.compute import RunResults
+from cof_mlflow.cues.probes import PROBE_PREFIX
+from cof_mlflow.engine.compute import RunResults
+from cof_mlflow.evidence.rule import ENOUGH_COPIES
+from cof_mlflow.evidence.verdict import CONCERNS, Verdict
 from cof_mlflow.experiments import EXPERIMENTS
 from cof_mlflow.gating.evidence import check_coverage, check_predictions
 from cof_mlflow.gating.reasons import Code, Reason
 from cof_mlflow.gating.shortcuts import relies_on_nothing
-from cof_mlflow.probes import PROBE_PREFIX
 from cof_mlflow.report.cue_tables import headline
 from cof_mlflow.report.evidence_text import (
     describe_certainty,
@@ -29,8 +30,7 @@ from cof_mlflow.report.groups import group_report
 from cof_mlflow.report.scope import describe_scope
 from cof_mlflow.report.summary import ConceptSummary, Point
 from cof_mlflow.report.wording import count, cue_name, edit_effects, listed, quoted, rounded_up, with_name
-from cof_mlflow.verdicts.rule import ENOUGH_COPIES
-from cof_mlflow.verdicts.verdict import CONCERNS, Verdict
+from cof_mlflow.tables.consequences import classes_concerned, consequences
 
 NO_EVIDENCE = "No evidence of a shortcut"
 _MAX_OTHERS, _CONSEQUENCE = 4, "Consequence"

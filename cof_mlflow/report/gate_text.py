@@ -9,12 +9,12 @@ import pandas as pd
 
 from cof_mlflow._util.errors import format_names, suggest_name
 from cof_mlflow.core.segment import CONTEXT
+from cof_mlflow.evidence.rule import ENOUGH_COPIES
+from cof_mlflow.evidence.verdict import Gap, Verdict
 from cof_mlflow.gating.history import Entry, GateCheck, GateRecord, StandingFinding
 from cof_mlflow.gating.reasons import Code, Outcome, Reason
 from cof_mlflow.report.evidence_text import RAISE_BUDGET, describe_suspicion
 from cof_mlflow.report.wording import listed, rounded_up, with_name
-from cof_mlflow.verdicts.rule import ENOUGH_COPIES
-from cof_mlflow.verdicts.verdict import Gap, Verdict
 
 Names = Mapping[str, str]
 _MOST_DESCRIBED, _MAX_OUTCOME = 3, 400

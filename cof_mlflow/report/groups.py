@@ -5,8 +5,14 @@ from pathlib import Path
 
 import pandas as pd
 
-from cof_mlflow.analysis.areas import read_areas
-from cof_mlflow.analysis.groups import (
+from cof_mlflow.config.shortcut_test import ShortcutTest
+from cof_mlflow.core.segment import CueKind
+from cof_mlflow.evidence.verdict import FINDINGS, Verdicts
+from cof_mlflow.report.formats import as_records, percent
+from cof_mlflow.report.summary import Point
+from cof_mlflow.report.wording import count, listed, with_name
+from cof_mlflow.tables.areas import read_areas
+from cof_mlflow.tables.groups import (
     CLASS_PREFIX,
     CUE_PREFIX,
     SMALL_GROUP,
@@ -17,13 +23,7 @@ from cof_mlflow.analysis.groups import (
     most_harmed,
     worst_group,
 )
-from cof_mlflow.analysis.run_tables import RunTables
-from cof_mlflow.config.shortcut_test import ShortcutTest
-from cof_mlflow.core.segment import CueKind
-from cof_mlflow.report.formats import as_records, percent
-from cof_mlflow.report.summary import Point
-from cof_mlflow.report.wording import count, listed, with_name
-from cof_mlflow.verdicts.verdict import FINDINGS, Verdicts
+from cof_mlflow.tables.run_tables import RunTables
 
 _MOST_GROUPS, _MOST_CLASSES, _MOST_CUES, _MOST_FINDINGS = 50, 3, 5, 2
 

@@ -5,10 +5,17 @@ from typing import Any
 
 import pandas as pd
 
-from cof_mlflow.analysis.cof import sum_counts
-from cof_mlflow.analysis.multilabel import is_multilabel
-from cof_mlflow.analysis.run_tables import Piece, RunTables
-from cof_mlflow.analysis.selection import (
+from cof_mlflow.evidence.verdict import Verdicts
+from cof_mlflow.experiments import EXPERIMENTS
+from cof_mlflow.imaging.region import POSITIONS
+from cof_mlflow.report.captions import captions, crossed_classes, describe_change, describe_image
+from cof_mlflow.report.formats import as_records
+from cof_mlflow.report.samples import ChosenSamples
+from cof_mlflow.report.thumbnails import key_of
+from cof_mlflow.tables.cof import sum_counts
+from cof_mlflow.tables.multilabel import is_multilabel
+from cof_mlflow.tables.run_tables import Piece, RunTables
+from cof_mlflow.tables.selection import (
     ONLY,
     Selection,
     explained_images,
@@ -17,13 +24,6 @@ from cof_mlflow.analysis.selection import (
     single_edits,
     with_ids,
 )
-from cof_mlflow.experiments import EXPERIMENTS
-from cof_mlflow.imaging.region import POSITIONS
-from cof_mlflow.report.captions import captions, crossed_classes, describe_change, describe_image
-from cof_mlflow.report.formats import as_records
-from cof_mlflow.report.samples import ChosenSamples
-from cof_mlflow.report.thumbnails import key_of
-from cof_mlflow.verdicts.verdict import Verdicts
 
 Pictures = dict[tuple[Any, ...], list[str]]
 

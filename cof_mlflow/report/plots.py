@@ -8,9 +8,9 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from cof_mlflow.analysis.cof import FREQUENCIES
+from cof_mlflow.evidence.verdict import FINDINGS
 from cof_mlflow.report.formats import printable
-from cof_mlflow.verdicts.verdict import FINDINGS
+from cof_mlflow.tables.cof import FREQUENCIES
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")

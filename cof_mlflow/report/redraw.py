@@ -12,18 +12,18 @@ from cof_mlflow._util.hashing import rng_for
 from cof_mlflow.config.shortcut_test import ShortcutTest, expected_labels
 from cof_mlflow.core.schema import Role, read_with_training
 from cof_mlflow.core.segment import segment_of
+from cof_mlflow.cues.looks import LOOKS
+from cof_mlflow.cues.moved_mask import moved
+from cof_mlflow.cues.pasting import MaskedImage, swap, transplant
+from cof_mlflow.cues.probes import probes_by_label
+from cof_mlflow.cues.probes.overlay import control_of
 from cof_mlflow.datasets.dataset import Dataset
+from cof_mlflow.engine.editor import Editor
 from cof_mlflow.experiments.apart import patches_apart
 from cof_mlflow.experiments.erasing import erased, moved_cue
-from cof_mlflow.experiments.moved_mask import moved
 from cof_mlflow.experiments.neutralising import Neutraliser
-from cof_mlflow.experiments.pasting import MaskedImage, swap, transplant
 from cof_mlflow.imaging import rle
 from cof_mlflow.imaging.region import Patch, Region, RGBImage, combined
-from cof_mlflow.looks import LOOKS
-from cof_mlflow.pipeline.editor import Editor
-from cof_mlflow.probes import probes_by_label
-from cof_mlflow.probes.overlay import control_of
 from cof_mlflow.report.formats import as_records
 from cof_mlflow.report.pictures import PANEL, Panels, fit, fitter, outlined
 

@@ -3,11 +3,11 @@
 import pandas as pd
 
 from cof_mlflow.core.segment import LOOK_PREFIX
+from cof_mlflow.evidence.verdict import CONCERNS, FINDINGS, Verdict, Verdicts
 from cof_mlflow.report.cue_tables import sway_cell
 from cof_mlflow.report.formats import as_text
 from cof_mlflow.report.summary_text import wrapped
 from cof_mlflow.report.wording import quoted
-from cof_mlflow.verdicts.verdict import CONCERNS, FINDINGS, Verdict, Verdicts
 
 MEASURES = {"sway": "sway", "with_cue": "accuracy with it", "without_cue": "without it", "worst_class": "worst class"}
 

@@ -9,13 +9,10 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from cof_mlflow.analysis.cof import FREQUENCIES
-from cof_mlflow.analysis.selection import single_edits
-from cof_mlflow.analysis.sets import set_table
 from cof_mlflow.config.shortcut_test import EVERY_CLASS, has_guessed_subject, probe_labels
 from cof_mlflow.core.schema import read_table
 from cof_mlflow.core.segment import CONTEXT, SUBJECT, SURROUNDINGS, UNRECOGNISED
-from cof_mlflow.execution.compute import RunResults
+from cof_mlflow.engine.compute import RunResults
 from cof_mlflow.report.concepts import example_addresses
 from cof_mlflow.report.cue_tables import SWAY_MEANING, VERDICT_MEANINGS, describe_rule, frequency_table, table_key
 from cof_mlflow.report.finding import Conclusion
@@ -27,6 +24,9 @@ from cof_mlflow.report.summary import Summary
 from cof_mlflow.report.summary_text import describe_data, summary_as_markdown, table_as_markdown
 from cof_mlflow.report.thumbnails import THUMBNAILS_FILE, as_addresses
 from cof_mlflow.report.wording import edit_effects
+from cof_mlflow.tables.cof import FREQUENCIES
+from cof_mlflow.tables.selection import single_edits
+from cof_mlflow.tables.sets import set_table
 
 FULL_TABLE = "cof_table.md"
 _MOST_SKIPPED, _MOST_LABEL_SETS, _MOST_FINDINGS = 100, 8, 12

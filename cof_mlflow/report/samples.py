@@ -5,15 +5,15 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from cof_mlflow.analysis.consequences import classes_concerned
-from cof_mlflow.analysis.run_tables import Piece, RunTables
-from cof_mlflow.analysis.selection import counted_edits
-from cof_mlflow.analysis.sets import flipping_sets
 from cof_mlflow.core.schema import Role
-from cof_mlflow.execution.compute import RunResults
+from cof_mlflow.engine.compute import RunResults
+from cof_mlflow.evidence.verdict import CONCERNS, Verdicts
 from cof_mlflow.experiments import EXPERIMENTS
 from cof_mlflow.report.cue_tables import headline
-from cof_mlflow.verdicts.verdict import CONCERNS, Verdicts
+from cof_mlflow.tables.consequences import classes_concerned
+from cof_mlflow.tables.run_tables import Piece, RunTables
+from cof_mlflow.tables.selection import counted_edits
+from cof_mlflow.tables.sets import flipping_sets
 
 _MOST_LISTED, _USUAL_PICTURED, _MOST_PICTURED = 2_000, 72, 240
 _EXAMPLES_BY_PLACE = (4, 2, 2, *[1] * 9)  # For the first finding, the second, and so on.

@@ -5,16 +5,16 @@ from typing import NamedTuple
 import pandas as pd
 
 from cof_mlflow._util.errors import format_names
-from cof_mlflow.analysis.multilabel import class_names, is_multilabel
-from cof_mlflow.analysis.run_tables import RunTables
-from cof_mlflow.analysis.selection import distinct_images, explained_images
 from cof_mlflow.config.shortcut_test import EVERY_CLASS, ShortcutTest, concepts_by_label, expected_labels
 from cof_mlflow.core.segment import CONTEXT, UNRECOGNISED, CueKind
-from cof_mlflow.looks import LOOKS
-from cof_mlflow.probes import BUILT_IN
+from cof_mlflow.cues.looks import LOOKS
+from cof_mlflow.cues.probes import BUILT_IN
+from cof_mlflow.evidence.verdict import FINDINGS, Verdict, Verdicts
 from cof_mlflow.report.evidence_text import describe_rare
 from cof_mlflow.report.wording import count, quoted
-from cof_mlflow.verdicts.verdict import FINDINGS, Verdict, Verdicts
+from cof_mlflow.tables.multilabel import class_names, is_multilabel
+from cof_mlflow.tables.run_tables import RunTables
+from cof_mlflow.tables.selection import distinct_images, explained_images
 
 _FEW_IMAGES = 10  # It only chooses what is mentioned.
 

@@ -8,8 +8,8 @@ from cof_mlflow._util.errors import format_names
 from cof_mlflow._util.redaction import redact_uri
 from cof_mlflow.config.shortcut_test import Expect, expected_mask
 from cof_mlflow.core.segment import CueKind
-from cof_mlflow.execution.survey import Survey
-from cof_mlflow.looks import cue_names
+from cof_mlflow.cues.looks import cue_names
+from cof_mlflow.engine.survey import Survey
 from cof_mlflow.report.artifacts import Artifacts, save_summary, save_tables
 from cof_mlflow.report.concepts import describe_concepts, example_addresses
 from cof_mlflow.report.formats import as_records, readable_associations

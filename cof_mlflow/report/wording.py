@@ -9,9 +9,9 @@ import pandas as pd
 
 from cof_mlflow.config.shortcut_test import ShortcutTest, edit_kinds
 from cof_mlflow.core.schema import LOOK_EDIT, PROBE_EDIT, TRAINING_EDIT
+from cof_mlflow.cues.looks import cue_names
+from cof_mlflow.cues.probes import probe_names
 from cof_mlflow.experiments.erasing import EFFECTS
-from cof_mlflow.looks import cue_names
-from cof_mlflow.probes import probe_names
 from cof_mlflow.report.summary import ConceptSummary
 
 

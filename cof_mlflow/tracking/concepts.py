@@ -2,7 +2,7 @@
 
 from cof_mlflow._util.errors import CofError
 from cof_mlflow.config.shortcut_test import ShortcutTest, discover_of, with_subject
-from cof_mlflow.pipeline.fitting import with_concepts
+from cof_mlflow.engine.fitting import with_concepts
 from cof_mlflow.tracking.stored_run import find_run
 
 SCAN = "scan"  # The name of the built-in test.

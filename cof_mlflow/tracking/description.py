@@ -5,6 +5,7 @@ from itertools import chain
 
 from cof_mlflow._util.errors import format_names
 from cof_mlflow._util.hashing import digest
+from cof_mlflow.evidence.verdict import Verdict
 from cof_mlflow.gating.history import Entry, GateRecord, History
 from cof_mlflow.gating.reasons import Outcome
 from cof_mlflow.report.finding import NO_EVIDENCE
@@ -18,7 +19,6 @@ from cof_mlflow.tracking.history import ORIGINS_TAG, STANDING_TAG, HistoryReader
 from cof_mlflow.tracking.links import REPORT
 from cof_mlflow.tracking.stored_run import StoredRun
 from cof_mlflow.tracking.unity_catalog import MAX_TAG_BYTES
-from cof_mlflow.verdicts.verdict import Verdict
 
 BEGIN, END = "<!-- cof:begin -->", "<!-- cof:end -->"
 DESCRIPTION_LIMIT = 5_000  # The column's size. SQLite accepts more, which other databases would refuse.

@@ -17,9 +17,9 @@ from mlflow.exceptions import MlflowException
 from pydantic import ValidationError
 
 from cof_mlflow._util.errors import CofError
-from cof_mlflow.analysis.selection import distinct_images
 from cof_mlflow.gating.findings import findings_of
 from cof_mlflow.gating.history import Entry, GateRecord, History
+from cof_mlflow.tables.selection import distinct_images
 from cof_mlflow.tracking import upgrade
 from cof_mlflow.tracking.stored_run import RUN_TAG_PREFIX, NewerRun, StoredRun
 from cof_mlflow.tracking.versions import is_run_of, key_of_run, key_of_version, params_of

@@ -10,8 +10,8 @@ from mlflow import MlflowClient
 from cof_mlflow._util.errors import CofError
 from cof_mlflow._util.log import logger
 from cof_mlflow.config.shortcut_test import ShortcutTest, discover_of, with_subject
-from cof_mlflow.pipeline.fitting import with_concepts
-from cof_mlflow.probes import ProbePicture
+from cof_mlflow.cues.probes import ProbePicture
+from cof_mlflow.engine.fitting import with_concepts
 from cof_mlflow.report.wording import time_of
 from cof_mlflow.tracking.concepts import SCAN
 from cof_mlflow.tracking.errors import mlflow_errors

@@ -8,8 +8,8 @@ from cof_mlflow._util.hashing import digest
 from cof_mlflow._util.log import logger
 from cof_mlflow.config.shortcut_test import ShortcutTest, all_kinds, identity
 from cof_mlflow.datasets.dataset import Dataset
-from cof_mlflow.execution.compute import RunResults
-from cof_mlflow.execution.survey import Survey
+from cof_mlflow.engine.compute import RunResults
+from cof_mlflow.engine.survey import Survey
 from cof_mlflow.kinds.plugin import Plugin
 from cof_mlflow.report.artifacts import Artifacts, SavePictures, write_artifacts
 from cof_mlflow.report.formats import markdown_text

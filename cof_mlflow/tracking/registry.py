@@ -10,6 +10,7 @@ from cof_mlflow._util.errors import CofError
 from cof_mlflow._util.hashing import slug
 from cof_mlflow._util.log import logger
 from cof_mlflow.config.shortcut_test import has_guessed_subject
+from cof_mlflow.evidence.verdict import FINDINGS
 from cof_mlflow.gating.history import History
 from cof_mlflow.tracking.description import DESCRIPTION_LIMIT, description_with_tables, headline_tags, linking_tags
 from cof_mlflow.tracking.errors import mlflow_errors
@@ -19,7 +20,6 @@ from cof_mlflow.tracking.runs import RunWriter
 from cof_mlflow.tracking.stored_run import COMPARISON_TAG, StoredRun, run_tag
 from cof_mlflow.tracking.unity_catalog import short_tag
 from cof_mlflow.tracking.versions import explained_version, key_of_version
-from cof_mlflow.verdicts.verdict import FINDINGS
 
 _MAX_REWRITES = 20
 _NO_TAGS = "This registry keeps no tags on versions, as open-source Unity Catalog does not."

@@ -10,7 +10,8 @@ import pandas as pd
 from PIL import Image
 
 from cof_mlflow.core.schema import copy_table, read_table, write_table
-from cof_mlflow.execution.compute import RunResults
+from cof_mlflow.engine.compute import RunResults
+from cof_mlflow.engine.set_search import set_name
 from cof_mlflow.report.artifacts import save_samples
 from cof_mlflow.report.concepts import CONCEPTS_FOLDER, SUBJECT_PICTURE
 from cof_mlflow.report.formats import as_records
@@ -18,7 +19,6 @@ from cof_mlflow.report.pictures import Panels
 from cof_mlflow.report.redraw import Sample
 from cof_mlflow.report.samples import ChosenSamples
 from cof_mlflow.report.thumbnails import THUMBNAILS_FILE, key_of
-from cof_mlflow.search.sets import set_name
 from cof_mlflow.tracking.stored_run import StoredRun
 
 

@@ -13,18 +13,18 @@ from mlflow.entities import Run
 from mlflow.exceptions import MlflowException
 
 from cof_mlflow._util.errors import CofError, format_names
-from cof_mlflow.analysis.areas import read_areas
-from cof_mlflow.analysis.run_tables import RunTables
 from cof_mlflow.config.shortcut_test import ShortcutTest, cue_kinds, read_stored_test
 from cof_mlflow.core.schema import SEGMENTS, read_in_parts, read_table, to_frame
+from cof_mlflow.evidence.verdict import RULE_VERSION, Verdicts
 from cof_mlflow.report.summary import Summary
+from cof_mlflow.tables.areas import read_areas
+from cof_mlflow.tables.run_tables import RunTables
 from cof_mlflow.tracking import upgrade
 from cof_mlflow.tracking.errors import is_missing, mlflow_errors, store_name
 from cof_mlflow.tracking.links import run_page
 from cof_mlflow.tracking.models import NO_MODEL, resolve_model
 from cof_mlflow.tracking.unity_catalog import tag_slug
 from cof_mlflow.tracking.versions import key_of_run, params_of
-from cof_mlflow.verdicts.verdict import RULE_VERSION, Verdicts
 
 RUN_TAG_PREFIX = "cof_run_id_"
 COMPARISON_TAG = "cof_comparison"  # On a run, the page of the latest comparison that it took part in.

@@ -13,15 +13,15 @@ import pandas as pd
 from cof_mlflow._util.errors import CofError
 from cof_mlflow._util.hashing import digest
 from cof_mlflow._util.sheets import read_own_csv
-from cof_mlflow.analysis.holders import count_holders
-from cof_mlflow.analysis.run_tables import RunTables
 from cof_mlflow.config.shortcut_test import ShortcutTest, adds_unrecognised, identity, is_expected
 from cof_mlflow.core import schema
 from cof_mlflow.core.schema import LOOK_EDIT, RETRY_EDIT, Role
 from cof_mlflow.core.segment import CONTEXT
 from cof_mlflow.edits import EditKind
-from cof_mlflow.execution.cue_facts import gather_facts
-from cof_mlflow.execution.planner import question_row, trial_row
+from cof_mlflow.engine.cue_facts import gather_facts
+from cof_mlflow.engine.planner import question_row, trial_row
+from cof_mlflow.evidence.budget import Stage
+from cof_mlflow.evidence.verdict import Verdict
 from cof_mlflow.experiments import EXPERIMENTS
 from cof_mlflow.experiments.answers import COLUMNS, Answers
 from cof_mlflow.experiments.experiment import Question, Trial
@@ -33,8 +33,8 @@ from cof_mlflow.gating.reasons import Outcome
 from cof_mlflow.kinds.base import Kind
 from cof_mlflow.report.formats import as_records
 from cof_mlflow.report.summary import Summary
-from cof_mlflow.verdicts.budget import Stage
-from cof_mlflow.verdicts.verdict import Verdict
+from cof_mlflow.tables.holders import count_holders
+from cof_mlflow.tables.run_tables import RunTables
 
 # The verdicts and trials of runs that c65302c and 70ce830 judged, by rule 1.
 

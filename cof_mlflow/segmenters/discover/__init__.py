@@ -17,7 +17,7 @@ from cof_mlflow.segmenters.discover.masks import concept_masks
 
 @SEGMENTERS.register
 class Discover(SegmenterKind):
-    """It must first be fitted, which `pipeline/fitting.py` does."""
+    """It must first be fitted, which `engine/fitting.py` does."""
 
     method_version = 2
     kind: str = "discover"

@@ -1,0 +1,1 @@
+"""From recipes to pictures to predictions: segmenting, editing, batches, shards, resuming and Spark."""

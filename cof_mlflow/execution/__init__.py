@@ -1,1 +1,0 @@
-"""Runs the search over a whole dataset."""
