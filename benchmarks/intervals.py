@@ -1,19 +1,30 @@
 """By simulation: how often the intervals cover the truth, and how often the gate is wrong."""
 
 import argparse
+from functools import partial
 from itertools import product
 from multiprocessing import Pool
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from cof_mlflow.config.shortcut_test import ShortcutTest
 from cof_mlflow.core import schema
+from cof_mlflow.core.recipe import Recipe
+from cof_mlflow.evidence.judging import judge_cues, judged_views
+from cof_mlflow.evidence.outcomes import ANSWER_COLUMNS, Answers
+from cof_mlflow.evidence.plan import Plan
+from cof_mlflow.evidence.pool import ImagePool
+from cof_mlflow.evidence.questions import Cue, CueType
 from cof_mlflow.gating.baseline import check_baseline
 from cof_mlflow.gating.reasons import Outcome, outcome_of
 from cof_mlflow.tables.cof import count_table
 from cof_mlflow.tables.run_tables import RunTables
 from cof_mlflow.tables.statistics import change_interval, ratio_interval
+
+_TIPPING = 0.05
 
 
 def tables(results: dict[str, object], correct: np.ndarray) -> RunTables:
@@ -75,12 +86,55 @@ def gate_fails(seed: int, labels: int, first_rate: float, rates: float) -> bool:
     return outcome_of(check_baseline(*runs, [no_trials] * 2, {})) != Outcome.PASSED
 
 
+def sway_covered(seed: int, donors: int, sway: float, *, is_all_or_nothing: bool) -> tuple[bool, bool]:
+    """Whether each end of the printed interval covers a mark's sway, after the real plan has drawn the trials.
+
+    The mark is on `donors` images of one of two classes. Its copies are unequal: each turns a share of the images that
+    is drawn around `sway`, or else turns all or none. Some images are twice as fragile as others, and any picture
+    tips by chance 5% of the time.
+    """
+    rng, size = np.random.default_rng(seed), 2 * max(100, donors)
+    ids, classes = np.arange(size).astype(str), np.array(["a", "b"])[np.arange(size) % 2]
+    images = schema.typed(pd.DataFrame({"image_id": ids, "original_class": classes}), schema.IMAGES)
+    pool = ImagePool(images.assign(**{"class": classes}), images[:0], seed)
+    pool.add_holders(pd.DataFrame({"label": "mark", "image_id": ids[1::2][:donors], "covers_picture": False}))
+    strengths = rng.random(size) < sway if is_all_or_nothing else rng.beta(2 * sway, 2 - 2 * sway, size)
+    fragile, answers = rng.choice([-1, 1], size) / 3, Answers(pool, {(None, name): name for name in "ab"}, None)
+
+    def answer(recipe: Recipe) -> dict[str, object]:
+        image = int(recipe.image_id)
+        strength = float(strengths[int(recipe.donor_id or 0)]) * (recipe.role == schema.Role.TRANSPLANT)
+        flips = rng.random() < strength + fragile[image] * min(strength, 1 - strength) or rng.random() < _TIPPING
+        return dict.fromkeys(ANSWER_COLUMNS) | recipe._asdict() | {"edited_class": classes[image ^ flips]}
+
+    test = ShortcutTest(seed=seed, expect="subject")
+    plan = Plan(pool, test, {}, answers, lambda recipes, _: answers.add(map(answer, recipes)))
+    questions, trials, _ = plan.run([Cue("mark", CueType.REGION, is_inpainted=True)])
+    holders = pd.DataFrame({"label": ["mark"], "images": donors, "usable": donors, "made": donors})
+    row = judge_cues(judged_views(questions, trials, test), holders, test, size).labels.iloc[0]
+    return row["gain_low"] <= sway * (1 - _TIPPING), sway * (1 - _TIPPING) <= row["gain_high"]
+
+
+def sway_coverage(pool: Any, seeds: range) -> None:
+    for donors in (1, 3, 10, 40, 200):
+        covered = [
+            np.mean(pool.starmap(partial(sway_covered, is_all_or_nothing=shape), product(seeds, [donors], [sway])), 0)
+            for sway, shape in product((0.02, 0.1, 0.2, 0.6), (False, True))
+        ]
+        print(
+            "Least coverage of a sway with {} donors: lower end {:.1%}, upper {:.1%}".format(
+                donors, *np.min(covered, 0)
+            )
+        )
+
+
 def main() -> None:
     arguments = argparse.ArgumentParser(description=__doc__)
     arguments.add_argument("--repeats", type=int, default=400)
     seeds = range(arguments.parse_args().repeats)
     simple_coverage(np.random.default_rng(0))
     with Pool(2) as pool:
+        sway_coverage(pool, seeds)
         least = min(np.mean(pool.starmap(share_covered, product(seeds, [size])), axis=0).min() for size in (30, 300))
         print(f"Least coverage of share: {least:.1%}")
         for labels, candidate, baseline in (

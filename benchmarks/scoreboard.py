@@ -157,7 +157,7 @@ def score_scan(folder: Folder, path: Path, uri: str, seed: int) -> Record:
     elif folder.cue in cues.MARKS:
         planted = mark_labels(run, path)
     else:
-        planted = [label for label in table.index if not re.match("look-|probe-|subject", label)]
+        planted = ["surroundings"]
     rows = table[table.index.isin(planted)]
     found = rows[rows["verdict"].isin(FINDINGS)]
     sways = (found if len(found) else rows).eval("effect - control").dropna()

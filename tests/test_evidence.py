@@ -16,6 +16,7 @@ from cof_mlflow import CofError, Segment, cof_table, explain, gate
 from cof_mlflow.report.scope import describe_scope
 
 TWO_KINDS = np.arange(120) % 2
+CLEARED = {"surroundings": "no evidence"}
 
 
 def sound(batch):
@@ -36,20 +37,17 @@ def wolf_on_snow(batch):
 
 def test_a_sound_model_passes_cheaply_and_the_gate_says_how_much_could_be_unseen():
     run = judged(sound, scenes(TWO_KINDS, marked=range(1, 120, 2), snowy=range(0, 120, 2)))
-    assert run.verdicts == {"animal": "expected", "ground": "no evidence", "mark": "no evidence"}
-    assert run.gate.outcome == "passed" and "up to 25% of images could have gone unseen" in run.reasons
-    transplants = run.results.trials.query("label in ['ground', 'mark'] and experiment == 'transplant'")
-    assert transplants.groupby("question").size().max() <= 30
+    assert run.verdicts == {"animal": "expected", "ground": "no evidence", "mark": "no evidence"} | CLEARED
+    assert run.gate.outcome == "passed" and "each sways at most 11% of new images" in run.reasons
+    given = run.results.trials.query("experiment == 'give'").groupby("label").size()
+    assert given.to_dict() == {"animal": 40, "mark": 40, "surroundings": 120}
 
 
-@pytest.mark.parametrize(
-    ("wolves", "edit", "verdict"),
-    [(49, "fill:90,90,90", "shortcut"), (49, "blur", "shortcut"), (3, "blur", "suspected")],
-)
-def test_the_rarest_of_twenty_classes_is_tested_too(wolves, edit, verdict):
+@pytest.mark.parametrize(("wolves", "edit"), [(49, "fill:90,90,90"), (49, "blur"), (3, "blur")])
+def test_the_rarest_of_twenty_classes_is_tested_too(wolves, edit):
     species = np.r_[np.zeros(wolves, int), np.arange(1, 20).repeat(50)]
     run = judged(wolf_on_snow, scenes(species, snowy=range(wolves)), ("animal", "ground"), edits=edit)
-    assert run.verdicts["ground"] == verdict and not run.gate
+    assert run.verdicts["surroundings"] == "shortcut" and run.verdicts["ground"] in ("shortcut", "too few")
     assert run.results.verdicts.labels.iloc[0]["evidence_class"] == "0"
 
 
@@ -87,7 +85,7 @@ def test_a_needed_background_is_found_where_it_neither_pulls_nor_yields_to_the_e
 
     run = judged(model, scenes(np.arange(120) % 3, snowy=range(0, 120, 3)), ("animal", "ground"), edits="blur")
     top = run.results.verdicts.labels.iloc[0]
-    assert top[["label", "verdict", "evidence"]].tolist() == ["ground", "shortcut", "replacement"]
+    assert top[["label", "verdict", "evidence"]].tolist() == ["ground", "shortcut", "take"]
 
 
 @pytest.mark.parametrize("images", [50, 200])
@@ -98,8 +96,7 @@ def test_a_mark_in_three_images_of_which_two_pull_never_passes(images):
     data = scenes(np.arange(images) % 2, marked=[1, 3, 5])
     data[5, *WINDOWS["mark"], 2] = 200
     run = judged(model, data)
-    assert (run.verdicts["mark"], run.gate.outcome) == ("suspected", "inconclusive")
-    assert "more images would settle it" in run.reasons
+    assert (run.verdicts["mark"], run.gate.outcome) == ("shortcut", "failed")
 
 
 @pytest.mark.parametrize("noise", [0, 0.05])
@@ -113,10 +110,10 @@ def test_one_class_decides_the_verdict_and_the_table_names_it(noise, cof):
     run = explain(model, scenes(species, snowy=range(45)), segmenter=segmenter("animal", "ground"), expect="animal")
     row = cof_table(run, label="ground").iloc[0]
     assert (row["verdict"], row["evidence_class"]) == ("shortcut", "0") and row["effect"] > 0.3
-    assert re.search(rf"{row['effect'] - row['control']:.0%} \(\d+ to \d+\) for 0", cof("table", run.run_id)[1])
+    assert re.search(rf"{row['effect'] - row['control']:.0%} .*for 0", cof("table", run.run_id)[1])
 
 
-def test_with_a_thousand_classes_the_scores_show_a_cue_that_never_wins():
+def test_with_a_thousand_classes_the_ranks_show_a_cue_that_never_wins():
     def model(batch):
         logits = np.zeros((len(batch), 1000))
         logits[np.arange(len(batch)), sound(batch)] = 10
@@ -125,20 +122,19 @@ def test_with_a_thousand_classes_the_scores_show_a_cue_that_never_wins():
 
     run = judged(model, scenes(np.arange(240) % 6, marked=range(1, 240, 6)))
     top = run.results.verdicts.labels.iloc[0]
-    assert top[["label", "verdict", "effect"]].tolist() == ["mark", "shortcut", 0]
-    assert top["score_gain"] == pytest.approx(0.7)
+    assert top[["label", "verdict", "evidence"]].tolist() == ["mark", "shortcut", "give, in ranks"]
 
 
 @pytest.mark.parametrize("labels", [("animal",), ("animal", "ground")])
 def test_a_cue_outside_all_masks_does_not_pass(labels):
     data = scenes(TWO_KINDS, marked=range(1, 120, 2))
     run = judged(lambda batch: has_mark(batch).astype(int), data, labels, labels={"unrecognised": True})
-    assert run.gate.outcome == "inconclusive" and "outside all masks" in run.reasons
+    assert run.gate.outcome == "failed" and run.verdicts["surroundings"] == "shortcut"
 
 
-def test_only_the_expected_label_is_no_test():
+def test_masks_of_the_subject_alone_are_enough_to_clear_a_model():
     run = judged(sound, scenes(TWO_KINDS), ("animal",))
-    assert run.gate.outcome == "inconclusive" and "No region but the expected" in run.reasons
+    assert run.gate and run.verdicts == {"animal": "expected"} | CLEARED
 
 
 def test_images_without_masks_do_not_pass():
@@ -230,23 +226,19 @@ def test_no_number_of_images_lets_a_rule_with_a_shortcut_pass(rule, share, class
         assert not judged(RULES[rule], data[:count], seed=seed).gate.passed, count
 
 
-def test_a_cue_that_a_stronger_shortcut_outweighs_is_tested_apart_or_named_as_not_tested():
+def test_a_cue_that_a_stronger_shortcut_outweighs_is_named_as_not_tested():
     def model(batch):
         logit = 6 * (2 * sound(batch) - 1) + 16 * has_mark(batch) - 2 * has_snow(batch)
         return softmax(np.column_stack([np.zeros(len(batch)), logit]), axis=1)
 
     images = scenes(TWO_KINDS, marked=range(1, 120, 2), snowy=range(0, 120, 2))
-    # Without `expect` the mark might be the subject, so it is not taken out.
-    for expect, is_tested_apart in (("animal", True), ([], False)):
-        run = judged(model, images, expect=expect).results
-        not_tested = " ".join(describe_scope(run.tables, run.verdicts, run.test).not_tested)
-        assert ("transplant apart" in set(run.trials["experiment"])) == is_tested_apart
-        assert ("so test again after a fix" in not_tested) != is_tested_apart
+    run = judged(model, images).results
+    assert "so test again after a fix" in " ".join(describe_scope(run.tables, run.verdicts, run.test).not_tested)
 
 
 def test_a_model_that_reads_only_a_cue_without_a_mask_does_not_pass():
     run = judged(lambda batch: has_mark(batch).astype(int), scenes(TWO_KINDS, range(1, 120, 2)), ("animal", "ground"))
-    assert run.gate.outcome == "inconclusive"
+    assert run.gate.outcome == "failed"
 
 
 def test_a_model_that_no_region_sways_does_not_pass():
@@ -266,4 +258,4 @@ def test_the_rest_of_the_picture_is_not_excused_by_an_expected_label_that_was_ne
 def test_a_cue_in_a_few_masks_of_a_common_label_does_not_drown_in_more_images(count):
     images = scenes(np.arange(count) % 2, snowy=range(0, 16, 2))
     run = judged(lambda batch: (has_snow(batch) | (species_of(batch) == 1)).astype(int), images, ("animal", "ground"))
-    assert run.verdicts["ground"] in ("shortcut", "suspected") and not run.gate.passed
+    assert run.verdicts["surroundings"] in ("shortcut", "suspected") and not run.gate.passed

@@ -1,7 +1,5 @@
 """A large mask lands on the subject wherever it is moved. That tie must neither clear nor accuse a model."""
 
-import re
-
 import mlflow
 import numpy as np
 import pandas as pd
@@ -41,9 +39,7 @@ def judge(model, images, **test):
 @pytest.mark.parametrize("count", [40, 200])
 def test_a_model_that_needs_the_water_that_every_image_has_does_not_pass(count):
     run = judge(needs_water, boats(np.arange(count) % 2))
-    assert (run.verdicts["water"], run.gate.outcome) == ("suspected", "inconclusive")
-    assert re.search(r"'water' is suspected.*it sways 100% of .* the edit may look unnatural", run.reasons)
-    assert (run.results.tables.results["role"] == "swap").sum() <= 60  # More of them could not change the verdict.
+    assert (run.verdicts["water"], run.gate.outcome) == ("shortcut", "failed")
 
 
 @pytest.mark.parametrize("only_class_with_water", [False, True])
@@ -55,11 +51,11 @@ def test_nor_if_it_needs_the_water_in_a_third_of_one_class(only_class_with_water
     kinds = np.arange(240) % 4
     run = judge(model, boats(kinds, kinds == 0 if only_class_with_water else True))
     top = run.results.verdicts.labels.iloc[0]
-    assert top[["label", "verdict", "evidence", "evidence_class"]].tolist() == ["water", "suspected", "swap", "0"]
+    assert top[["label", "verdict", "evidence", "evidence_class"]].tolist() == ["water", "shortcut", "take", "0"]
 
 
 def test_nor_if_each_class_has_two_images():
-    assert judge(needs_water, boats(np.arange(46) // 2)).verdicts["water"] == "suspected"
+    assert judge(needs_water, boats(np.arange(46) // 2)).verdicts["water"] == "shortcut"
 
 
 def test_nor_if_the_water_has_no_mask():
@@ -69,7 +65,7 @@ def test_nor_if_the_water_has_no_mask():
         return [Segment("animal", ~AROUND), Segment("sky", sky)]
 
     run = judge(needs_water, boats(np.arange(120) % 2), segmenters=without_water, labels={"unrecognised": True})
-    assert run.gate.outcome == "inconclusive" and "outside all masks" in run.reasons
+    assert run.verdicts["surroundings"] == "shortcut"
 
 
 def test_a_sound_model_passes_where_the_waters_mask_holds_part_of_the_boat():
@@ -93,7 +89,7 @@ def test_a_multi_label_model_that_needs_the_water_does_not_pass(classes, count):
         return np.where(needs_water(batch)[:, None] == np.arange(classes), 0.9, 0.1)
 
     run = judge(model, boats(np.arange(count) % classes), classifier={"outputs": "multilabel"})
-    assert run.verdicts["water"] == "suspected"
+    assert run.verdicts["water"] == "shortcut"
 
 
 def test_water_in_several_small_segments_counts_as_large():
@@ -104,10 +100,10 @@ def test_water_in_several_small_segments_counts_as_large():
     def model(batch):
         return np.where((batch[:, AROUND, 2] > 200).mean(axis=1) > 0.9, needs_water(batch), TRACTOR)
 
-    assert judge(model, boats(np.arange(120) % 20), segmenters=in_pieces).verdicts["water"] == "suspected"
+    assert judge(model, boats(np.arange(120) % 20), segmenters=in_pieces).verdicts["water"] == "shortcut"
 
 
-def test_a_control_is_made_only_once_its_change_has_changed_a_prediction():
+def test_a_part_gets_pictures_of_its_own_only_if_the_surroundings_sway_the_model():
     def sound(batch):
         return np.where(species_of(batch) < 0, TRACTOR, species_of(batch))
 
@@ -115,27 +111,24 @@ def test_a_control_is_made_only_once_its_change_has_changed_a_prediction():
         return np.where(species_of(batch) == 0, needs_water(batch), sound(batch))
 
     def pictures_of_water(run):
-        rows = run.results.tables.results.query("label == 'water' and role in ('removal', 'swap')")
-        return rows.groupby(["original_class", "edit"]).size().to_dict()
+        return set(run.results.tables.results.query("label == 'water' and role == 'removal'")["original_class"])
 
     images = boats(np.arange(120) % 2)
     cleared, held_back = (judge(model, images, edits="blur:1") for model in (sound, needs_blue_in_one_class))
     assert cleared.verdicts["water"] == "no evidence" and cleared.gate.outcome == "passed"
-    assert pictures_of_water(cleared) == {(name, "grey and blur (control)"): 14 for name in "01"}
-    assert held_back.verdicts["water"] == "suspected" and pictures_of_water(held_back)["0", "swap"] >= 14
+    assert pictures_of_water(cleared) == set()
+    assert held_back.verdicts["water"] == "shortcut" and pictures_of_water(held_back) == {"0"}
 
 
-@pytest.mark.parametrize("budget", [440, 470, 700])
-def test_a_short_budget_loses_no_flip_of_a_removal_that_was_made_alone(budget):
+@pytest.mark.parametrize("budget", [200, 440, 700])
+def test_a_short_budget_does_not_pass_a_small_class_that_needs_the_water(budget):
     def model(batch):
         """A small class needs blue water, except where its boat is dark."""
         is_lost = (species_of(batch) == 1) & (batch[:, 16, 16, 2] > 80) & ~on_water(batch)
         return np.where(is_lost | (species_of(batch) < 0), TRACTOR, species_of(batch))
 
     run = judge(model, boats(np.repeat([0, 1, 2, 3], [100, 20, 13, 13])), edits="blur:1", control_calls=budget)
-    rows = run.results.tables.results.query("label == 'water'")
-    flipped = rows.query("role == 'removal' and edit.str.startswith('grey') and counterfactual")["image_id"]
-    assert set(flipped) <= set(rows.query("role == 'swap'")["image_id"]) and len(flipped)
+    assert not run.gate
 
 
 def test_a_swap_that_flips_every_image_too_clears_nothing():
@@ -149,15 +142,14 @@ def test_a_swap_that_flips_every_image_too_clears_nothing():
 
 
 @pytest.mark.parametrize("needed_by", [2, 4])
-def test_a_need_that_is_too_rare_for_a_sign_is_within_what_could_have_gone_unseen(needed_by):
+def test_a_need_in_a_few_of_many_small_classes_does_not_pass(needed_by):
     def model(batch):
         return np.where(species_of(batch) >= needed_by, species_of(batch), needs_water(batch))
 
-    water = judge(model, boats(np.arange(96) % 24)).results.verdicts.labels.set_index("label").loc["water"]
-    assert water["verdict"] == "suspected" or water["unseen"] >= needed_by / 24
+    assert not judge(model, boats(np.arange(96) % 24)).gate
 
 
-def test_a_later_run_with_a_weaker_edit_does_not_clear_the_suspicion(name):
+def test_a_later_run_with_a_weaker_edit_does_not_clear_the_finding(name):
     class NeedsWater(mlflow.pyfunc.PythonModel):
         def predict(self, context, model_input: np.ndarray, params=None):
             return needs_water(model_input)
@@ -167,16 +159,16 @@ def test_a_later_run_with_a_weaker_edit_does_not_clear_the_suspicion(name):
     test = {"segmenter": segmenter, "expect": "animal", "preprocess": "raw", "size": 32}
     images = boats(np.arange(80) % 2)
     runs = [explain(f"models:/{name}/1", images, edit=edit, **test) for edit in ("fill:green", "blur")]
-    assert [cof_table(run, label="water")["verdict"].item() for run in runs] == ["suspected", "suspected"]
-    assert gate(runs[1], no_shortcuts=True).outcome == "inconclusive"
+    assert [cof_table(run, label="water")["verdict"].item() for run in runs] == ["shortcut", "shortcut"]
+    assert gate(runs[1], no_shortcuts=True).outcome == "failed"
 
 
 @pytest.mark.full_report
 def test_the_summary_and_the_pictures_show_the_swap():
     run = explain(needs_water, boats(np.arange(80) % 2), segmenter=segmenter, edit="fill:green", expect="animal")
     row = cof_table(run, label="water").iloc[0]
-    assert row[["when_present", "evidence", "effect", "control"]].tolist() == [1, "swap", 1, 0]
-    assert pd.isna(row["more_images"]) and gate(run, no_shortcuts=True).outcome == "inconclusive"
+    assert row[["when_present", "evidence", "effect", "control"]].tolist() == [1, "take", 1, 0]
+    assert pd.isna(row["more_images"]) and gate(run, no_shortcuts=True).outcome == "failed"
     card = mlflow.artifacts.load_text(f"runs:/{run.run_id}/model_card.md")
-    assert "swapping it for another image's 'water' did so for none" in card
+    assert "another image's 'water' did so for none" in card
     assert "Control: other water" in mlflow.artifacts.load_text(f"runs:/{run.run_id}/report.html")

@@ -67,8 +67,10 @@ def test_looks_alone_do_not_clear_a_model():
     images = crops(80)
     images[::2, 16, 16] = 255
     images[1::2, 16, 16] = 0
-    run = judged(lambda batch: (batch[:, 16, 16, 0] > 9).astype(int), images, ("animal",), looks="saturation")
-    assert run.verdicts["look-saturation"] == "no evidence" and run.gate.outcome == "inconclusive"
+    run = judged(
+        lambda batch: (batch[:, 16, 16, 0] > 9).astype(int), images, ("animal",), looks="saturation", expect="dog"
+    )
+    assert run.verdicts["look-saturation"] == "no evidence" and not run.gate
 
 
 def test_the_test_file_names_looks_in_any_order_and_only_they_change_the_fingerprint():

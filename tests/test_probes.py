@@ -50,13 +50,6 @@ def test_a_probe_finds_a_shortcut_that_no_image_shows():
     assert run.results.verdicts.labels["evidence_class"].iloc[0] == "7"
 
 
-def test_the_images_that_chose_the_class_do_not_test_it():
-    run = judged(lambda batch: is_letterboxed(batch) | animal(batch), scenes(SPECIES), probes="letterbox").results
-    rows = run.tables.results.query("role == 'probe'")
-    tried = set(run.trials.query("label == 'probe-letterbox'")["image_id"])
-    assert len(tried) >= 10 and tried.isdisjoint(rows.loc[~rows["follow_up"], "image_id"])
-
-
 def test_a_model_that_any_mark_disturbs_gets_no_finding():
     def model(batch):
         corners = batch[:, 22:25].astype(int)
@@ -76,13 +69,15 @@ def test_among_many_classes_a_probe_is_found_by_the_rank_of_its_class():
 
     verdict = judged(model, scenes(SPECIES), probes=["letterbox"]).results.verdicts.labels.iloc[0]
     assert verdict[["label", "verdict", "evidence", "evidence_class"]].tolist() == [
-        "probe-letterbox", "shortcut", "probe in ranks", "150",
+        "probe-letterbox", "shortcut", "give, in ranks", "150",
     ]  # fmt: skip
 
 
 def test_cleared_probes_alone_pass_no_model():
-    run = judged(lambda batch: species_of(batch).clip(0), scenes(SPECIES), masked=["animal"], probes="date")
-    assert run.verdicts["probe-date"] == "no evidence" and not run.gate
+    run = judged(
+        lambda batch: species_of(batch).clip(0), scenes(SPECIES), segmenters="grid:1", probes="date", expect=[]
+    )
+    assert run.verdicts["probe-date"] == "no evidence" and not run.gate and run.results.verdicts.cleared_in_data.empty
 
 
 def test_a_picture_is_a_probe_and_the_test_keeps_it(tmp_path):

@@ -1,79 +1,99 @@
-"""The one rule: its bounds hold, each verdict follows from its interval, and it knows no experiment by name."""
+"""The one rule: its bounds hold, each verdict follows from its interval, and sound models pass."""
 
 import numpy as np
 import pandas as pd
 import pytest
-from rule_models import WINDOWS, has_mark, has_snow, judged, scenes, segmenter, species_of
+from rule_models import WINDOWS, has_mark, has_snow, judged, rule_test, scenes, segmenter, species_of
+from scipy import stats
 
 from cof_mlflow import CofError, ShortcutTest, cof_table, explain, gate, review
-from cof_mlflow.evidence.interval import Samples, lower_bound, upper_bound
-from cof_mlflow.evidence.rule import MARGIN, Answer, answer_questions
-from cof_mlflow.experiments import with_properties
+from cof_mlflow.core import schema
+from cof_mlflow.core.segment import Segment
+from cof_mlflow.evidence.interval import lower_bound, p_value, upper_bound
+from cof_mlflow.evidence.rule import MARGIN, Answer, answer_views
 
 TOLERANCE = ShortcutTest().tolerance
 
 
-def answered(*sways_by_copy, images=100, experiment="transplant", tolerance=TOLERANCE):
-    """A question for each argument, which lists each copy's trials as 1, 0 or -1."""
-    questions = pd.DataFrame({"experiment": [experiment] * len(sways_by_copy), "images": images, "cue_images": images})
+def answered(*sways_by_copy, images=100, cue_type="region", is_unfamiliar=False):
+    """A question for each argument, which lists each copy's trials as 1, 0 or -1. It gives their pooled views."""
+    questions = pd.DataFrame({"label": ["cue"] * len(sways_by_copy), "cue_type": cue_type, "images": images})
+    questions = questions.assign(is_unfamiliar=is_unfamiliar, is_cut_short=False, chosen_among=1)
     trials = pd.DataFrame(
         [
-            (question, copy, max(sway, 0), max(-sway, 0))
+            (question, str(copy), max(sway, 0), max(-sway, 0))
             for question, copies in enumerate(sways_by_copy)
             for copy, sways in enumerate(copies)
             for sway in np.atleast_1d(sways)
         ],
         columns=["question", "copy_id", "effect", "control"],
     )
-    questions = with_properties(questions.assign(edited=None, flipped=None))
-    return answer_questions(questions, trials.assign(image_id=trials.index), tolerance)
+    trials = trials.assign(trial=trials.index, image_id=trials.index.astype(str), turns_class_off=False)
+    return answer_views(schema.typed(questions, schema.QUESTIONS), schema.typed(trials, schema.TRIALS), {}, TOLERANCE)
 
 
 def cue(run, label):
     return run.results.verdicts.labels.set_index("label").loc[label]
 
 
+@pytest.mark.parametrize("size", [3, 10, 40, 200])
 @pytest.mark.parametrize(("wins", "losses"), [(0.05, 0), (0.25, 0), (0.3, 0.1), (0.2, 0.2), (0.9, 0.02)])
-def test_the_bounds_cover_the_sway_even_if_sampling_stops_at_the_worst_moment(wins, losses):
-    runs, sway = 400, wins - losses
-    values = np.random.default_rng(0).choice([1, -1, 0], (runs, 200), p=[wins, losses, 1 - wins - losses])
-    counts = np.stack([np.cumsum(values == value, axis=1)[:, ::5] for value in (1, -1, 0)], axis=2)
-    size = counts.size // 3
-    samples = Samples(np.arange(size).repeat(3), np.tile([1.0, -1, 0], size), counts.ravel().astype(float), size)
-    low, high = (bound(samples, 0.05).reshape(runs, -1) for bound in (lower_bound, upper_bound))
-    assert (low > sway).any(axis=1).mean() <= 0.06 and (high < sway).any(axis=1).mean() <= 0.06
-    assert np.mean(high[:, -1] - low[:, -1]) < 0.3
+def test_each_end_of_the_interval_covers_the_sway(wins, losses, size):
+    shares = np.random.default_rng(0).multinomial(size, [wins, losses, 1 - wins - losses], 4_000).T[:2] / size
+    low, high = (bound(*shares, size, 0.025) for bound in (lower_bound, upper_bound))
+    assert np.mean(low > wins - losses) <= 0.035 and np.mean(high < wins - losses) <= 0.035
+    assert np.mean(high - low) < 4 / np.sqrt(size)
 
 
-def test_a_copy_counts_once_however_often_it_is_reused():
+def test_without_its_correction_the_test_of_no_sway_is_mcnemars():
+    assert p_value(0.2 + 0.0025, 0.05 - 0.0025, 100, 0) == pytest.approx(stats.norm.sf(15 / np.sqrt(25)))
+
+
+def test_clear_counts_give_clear_answers():
+    nearly_all, a_fifth = answered([1] * 48 + [0], [1] * 33 + [-1] + [0] * 134, *[[0] * 40] * 100)[:2].itertuples()
+    assert nearly_all.low > 0.8 and nearly_all.answer == a_fifth.answer == Answer.FINDING
+
+
+def test_a_copy_counts_once_in_the_interval_however_often_it_is_reused():
     once, often = (answered([[0] * times] * 3, images=3).iloc[0] for times in (1, 50))
-    assert once["high"] == often["high"] > 0.7 and often["answer"] == Answer.RARE
-    assert answered([[1] * 50] * 3, images=3).iloc[0]["answer"] == Answer.SUSPECTED
+    assert once["high"] == often["high"] > 0.6 and often["answer"] == Answer.UNSETTLED
+    assert answered([[1] * 50] * 3, images=3)["answer"].item() == Answer.FINDING
 
 
 def test_each_answer_follows_from_the_interval():
     rng = np.random.default_rng(0)
-    chances = rng.dirichlet([1, 0.3, 4], 300)
-    table = answered(*(rng.choice([1, -1, 0], rng.integers(15, 100), p=chance) for chance in chances))
+    table = answered(*(rng.choice([1, -1, 0], rng.integers(40, 600), p=p) for p in rng.dirichlet([1, 0.3, 5], 200)))
+    is_below = table["high"] < TOLERANCE
     derived = np.select(
-        [table["low"] > MARGIN, table["high"] < TOLERANCE], [Answer.FINDING, Answer.CLEARED], Answer.SUSPECTED
+        [(table["p_value"] <= 0.05) & ~is_below, ~is_below, table["low"] > MARGIN],
+        [Answer.FINDING, Answer.SUSPECTED, Answer.MINOR],
+        Answer.CLEARED,
     )
-    assert (table["answer"] == derived).all() and table["answer"].nunique() == 3
-    assert ((table["p_value"] <= 0.05) == (table["answer"] == Answer.FINDING)).all()
+    assert (table["answer"] == derived).all() and table["answer"].nunique() == 4
+    assert (table.query("answer == 0")["low"] > MARGIN).all()
 
 
 def test_more_questions_raise_the_bar_for_a_finding_and_not_for_clearing():
-    alone, among_many = (answered([1] * 10 + [0] * 10, *[[0] * 20] * others) for others in (1, 200))
+    alone, among_many = (answered([1] * 10 + [0] * 30, *[[0] * 40] * others) for others in (1, 200))
     assert alone["answer"][0] == Answer.FINDING and among_many["answer"][0] == Answer.SUSPECTED
     assert alone["answer"][1] == among_many["answer"][1] == Answer.CLEARED
 
 
-def test_an_experiment_with_an_unfair_control_only_suspects():
-    assert answered([1] * 100, experiment="swap")["answer"].item() == Answer.SUSPECTED
+def test_more_images_never_fail_a_model_for_what_the_user_tolerates():
+    def model(batch):
+        return ((species_of(batch) == 1) | has_mark(batch) & (batch[:, 16, 16, 2] < 66)).astype(int)
+
+    run = judged(model, scenes(np.arange(1200) % 2, marked=range(1, 1200, 2)), ("animal", "mark"))
+    assert run.verdicts["mark"] == "minor" and run.gate and "which is within the tolerance" in run.reasons
+
+
+def test_an_unfamiliar_change_needs_no_clearing_and_counts_only_above_the_tolerance():
+    table = answered(*([1] * flips + [0] * (200 - flips) for flips in (32, 80)), is_unfamiliar=True)
+    assert table["answer"].tolist() == [Answer.UNSETTLED, Answer.FINDING]
 
 
 def test_a_suspicion_says_how_much_more_data_would_settle_it():
-    sways = [1] * 4 + [0] * 36
+    sways = [1] * 3 + [0] * 37
     row = answered(sways, images=40).iloc[0]
     assert row["answer"] == Answer.SUSPECTED
     assert answered(sways * int(np.ceil(row["more_data"])))["answer"].item() == Answer.CLEARED
@@ -120,11 +140,8 @@ def test_a_rare_cue_that_does_not_sway_is_too_rare_to_judge_and_does_not_block(c
     assert run.gate and "mark" not in run.reasons
 
 
-@pytest.mark.parametrize(
-    ("copies", "turning", "verdict"),
-    [(1, 1, "suspected"), (5, 2, "suspected"), (5, 5, "suspected"), (20, 20, "shortcut")],
-)
-def test_a_rare_cue_whose_copies_sway_blocks_and_it_takes_many_to_convict(copies, turning, verdict):
+@pytest.mark.parametrize(("copies", "turning"), [(1, 1), (5, 2), (5, 5), (20, 20)])
+def test_a_rare_mark_is_judged_by_its_own_copies_in_many_images(copies, turning):
     def model(batch):
         return (has_mark(batch) & (batch[:, 3, 3, 2] > 250) | (species_of(batch) == 1)).astype(int)
 
@@ -132,7 +149,7 @@ def test_a_rare_cue_whose_copies_sway_blocks_and_it_takes_many_to_convict(copies
     data = scenes(np.arange(200) % 2, marked=marked)
     data[marked[turning:], *WINDOWS["mark"], 2] = 200
     run = judged(model, data)
-    assert run.verdicts["mark"] == verdict and not run.gate
+    assert run.verdicts["mark"] == "shortcut" and cue(run, "mark")[["copies", "too_rare"]].tolist() == [copies, True]
 
 
 def test_a_cue_that_sways_a_quarter_of_one_small_class_does_not_vanish_among_many_classes():
@@ -143,13 +160,13 @@ def test_a_cue_that_sways_a_quarter_of_one_small_class_does_not_vanish_among_man
     assert cue(run, "mark")[["verdict", "evidence_class"]].tolist() == ["suspected", "0"]
 
 
-def test_a_needed_cue_that_no_edit_of_the_test_removes_does_not_pass():
+def test_white_ground_that_every_image_has_and_the_model_needs_is_a_shortcut():
     def model(batch):  # All images have snow, and a blur leaves it white.
         return np.where(has_snow(batch), species_of(batch).clip(0), 9)
 
     run = judged(model, scenes(np.arange(120) % 2, snowy=range(120)), ("animal", "ground"), edits="blur")
     edits = run.results.tables.results.query("role == 'segment' and label == 'ground'")
-    assert not edits["counterfactual"].any() and run.verdicts["ground"] == "suspected"
+    assert not edits["counterfactual"].any() and run.verdicts["ground"] == "shortcut"
 
 
 def test_a_small_cue_that_a_sixth_of_the_images_need_does_not_hide_behind_its_moved_mask():
@@ -159,7 +176,7 @@ def test_a_small_cue_that_a_sixth_of_the_images_need_does_not_hide_behind_its_mo
 
     species = np.arange(204) % 2 + 2 * (np.arange(204) < 34)
     run = judged(model, scenes(species, marked=range(204)))
-    assert (cue(run, "mark")["evidence"], run.gate.outcome) == ("swap", "inconclusive")
+    assert (cue(run, "mark")["evidence"], run.gate.outcome) == ("take", "failed")
 
 
 @pytest.mark.parametrize(
@@ -177,8 +194,7 @@ def test_cues_that_act_together_block_whether_the_subject_is_expected_before_or_
     )
     for run in (before, review(unreviewed, expect="animal")):
         result = gate(run, no_shortcuts=True)
-        assert result.outcome == "inconclusive" and "Cues may act together" in str(result)
-        assert set(cof_table(run)["verdict"]) == {"expected", "no evidence"}
+        assert result.outcome == "failed" and "The model has a shortcut: surroundings." in str(result)
 
 
 def mark_and_snow(batch):
@@ -188,16 +204,13 @@ def mark_and_snow(batch):
 def test_a_cue_that_another_class_expects_is_still_tested_together_with_the_rest():
     data = scenes(np.arange(120) % 2, range(1, 120, 2), range(1, 120, 2))
     run = judged(mark_and_snow, data, expect={"*": ["animal"], "0": ["ground"]})
-    assert run.gate.outcome == "inconclusive" and "Cues may act together" in run.reasons
+    assert run.verdicts["surroundings"] == "shortcut"
 
 
-def test_a_cue_that_is_suspected_when_the_context_is_chosen_is_not_cleared_afterwards(monkeypatch):
-    # With this reserve the budget stops the early stages while the snow is still open, and has plenty for the last.
-    monkeypatch.setattr("cof_mlflow.engine.planner._LAST_STAGE_SHARE", 0.87)
-    monkeypatch.setattr("cof_mlflow.engine.planner._FIRST_ROUND_SHARE", 0.13)
+@pytest.mark.parametrize("calls", [100, 300, 500, 900, 3_000])
+def test_no_budget_lets_cues_that_act_together_pass(calls):
     data = scenes(np.arange(200) % 2, range(1, 200, 2), [*range(1, 200, 2), *range(0, 24, 2)])
-    for calls in (3_000, 4_000, 5_000):
-        assert not judged(mark_and_snow, data, control_calls=calls).gate
+    assert not judged(mark_and_snow, data, control_calls=calls).gate
 
 
 def test_expecting_a_cue_in_one_small_class_does_not_excuse_it_in_nine_others():
@@ -210,6 +223,37 @@ def test_expecting_a_cue_in_one_small_class_does_not_excuse_it_in_nine_others():
     assert run.verdicts["mark"] in ("shortcut", "suspected")
 
 
-def test_a_sound_model_with_many_small_classes_passes_within_the_default_budget():
-    run = judged(lambda batch: species_of(batch).clip(0), scenes(np.arange(300) % 20, marked=range(300)))
-    assert run.gate and "a stronger one in a class with under 40 images" in run.reasons
+def by_red_value(batch):
+    return np.where(batch[:, 16, 16, 1] > 240, batch[:, 16, 16, 0].astype(int) - 100, 0).clip(0)
+
+
+@pytest.mark.parametrize(("classes", "each"), [(20, 15), (25, 40), (100, 2)])
+def test_a_sound_model_with_many_small_classes_passes_and_its_weakest_class_is_named(classes, each):
+    data = scenes(np.zeros(classes * each, int), marked=range(classes * each))
+    data[:, *WINDOWS["animal"], 0] = 100 + np.arange(classes * each)[:, None, None] % classes
+    run = judged(by_red_value, data)
+    assert run.results.tables.images["original_class"].nunique() == classes
+    assert run.gate and "The weakest bound of one class is that of" in run.reasons
+
+
+def test_the_headline_lists_only_the_classes_that_have_its_verdict():
+    def model(batch):  # The marks of class 1 turn every image, and those of class 2 a fifth.
+        pulls = has_mark(batch) & ((batch[:, 3, 3, 2] == 201) | (batch[:, 16, 16, 2] < 73))
+        return np.where(pulls, batch[:, 3, 3, 2].astype(int) - 200, species_of(batch).clip(0))
+
+    data = scenes(species := np.arange(180) % 3, marked=np.flatnonzero(species))
+    data[species > 0, *WINDOWS["mark"], 2] = 200 + species[species > 0, None, None]
+    run = explain(model, data, test=rule_test())
+    by_class = cof_table(run, by="class", label="mark").set_index("class")["verdict"]
+    assert by_class.to_dict() == {"1": "shortcut", "2": "suspected"}
+    assert run.finding.startswith("The model takes a shortcut through 'mark' for the class '1'.")
+
+
+def test_many_labels_get_under_three_times_the_calls_of_their_edits():
+    def segments(image, context):
+        places = context.rng.choice(64, 8, replace=False)
+        cells = (np.arange(32)[:, None] // 4 * 8 + np.arange(32) // 4 == place for place in places)
+        return [Segment(f"cell {place}", mask) for place, mask in zip(places, cells, strict=True)]
+
+    run = judged(lambda batch: species_of(batch).clip(0), scenes(np.arange(100) % 10), segmenters=segments, expect=[])
+    assert 2 * 900 < run.calls < 3 * 900

@@ -27,7 +27,7 @@ from cof_mlflow.classifiers.loaded_model import LoadedModel
 from cof_mlflow.classifiers.settings import ClassifierSettings
 from cof_mlflow.cues.pasting import MaskedImage
 from cof_mlflow.engine.batcher import Batcher, ImageVariants
-from cof_mlflow.experiments.workbench import small_recipient
+from cof_mlflow.engine.workbench import _small_if_alike
 from cof_mlflow.imaging import rle
 from cof_mlflow.imaging.region import Patch
 from cof_mlflow.imaging.resizing import Resizer
@@ -255,7 +255,7 @@ def test_a_large_recipient_is_shrunk_only_if_the_model_sees_no_difference(recipe
     model = LoadedModel(lambda batch: np.zeros(len(batch), int), "function", input_forms=("pictures",))
     batcher = Batcher(Classifier(model, settings, [photo], []))
     large = MaskedImage(photo, {})
-    recipient, _ = small_recipient(large, large.shrunk(32), ImageVariants(photo, "a", batcher), batcher)
+    recipient, _ = _small_if_alike(large, ImageVariants(photo, "a", batcher), lambda *_: large.shrunk(32), batcher)
     assert len(recipient.image) == (1200 if "crop" in recipe else 640)
 
 

@@ -9,7 +9,7 @@ from scipy.stats import binomtest
 
 from cof_mlflow import cof_table, explain, review
 from cof_mlflow.cues.moved_mask import moved
-from cof_mlflow.cues.pasting import MaskedImage, transplant
+from cof_mlflow.cues.pasting import MaskedImage, give
 from cof_mlflow.imaging import rle
 from cof_mlflow.imaging.region import Region
 from cof_mlflow.tables.statistics import change_interval, holm, ratio_interval, sign_test
@@ -61,11 +61,11 @@ def test_controls_change_none_of_the_papers_numbers(model, data):
     assert cof_table(plain)["verdict"].isna().all()
 
 
-def test_one_class_falls_back_on_the_moved_mask_and_says_so(model, many):
+def test_one_class_falls_back_on_taking_the_cue_away(model, many):
     explanation = explain(model, many / "red", **PLANTED, expect="centre")
     assert verdicts(explanation)["top left"] == "shortcut"
-    assert cof_table(explanation, label="top left")["evidence"].item() == "moved mask"
-    assert "the same edit elsewhere" in mlflow.artifacts.load_text(f"runs:/{explanation.run_id}/model_card.md")
+    assert cof_table(explanation, label="top left")["evidence"].item() == "take"
+    assert "Taking 'top left'" in mlflow.artifacts.load_text(f"runs:/{explanation.run_id}/model_card.md")
 
 
 def test_a_model_that_gives_one_class_is_not_cleared(name, many):
@@ -84,7 +84,7 @@ def seaside(ground, label, left):
 @pytest.mark.parametrize("label", ["water", "grass"])
 def test_a_background_is_transplanted_without_the_donors_subject_or_its_outline(label):
     recipient, donor, classmate = seaside(10, label, 10), seaside(200, "water", 50), seaside(20, label, 30)
-    picture, control = (patch.onto(recipient.image) for patch in transplant("water", recipient, donor, classmate)[1:])
+    picture, control = (give("water", recipient, donor, one)[1].onto(recipient.image) for one in (donor, classmate))
     assert np.array_equal(picture, seaside(200, label, 10).image)
     assert np.array_equal(control, seaside(20, label, 10).image)
 
@@ -93,10 +93,9 @@ def test_a_mark_is_pasted_in_place_at_the_recipients_size():
     mark = np.zeros((40, 40), bool)
     mark[:10, :10] = True
     recipient, classmate = (MaskedImage(np.full((80, 120, 3), value, np.uint8), {}) for value in (0, 7))
-    region, *patches = transplant(
-        "mark", recipient, MaskedImage(np.full((40, 40, 3), 9, np.uint8), {"mark": {0: rle.encode(mark)}}), classmate
-    )
-    mask, (picture, control) = region.mask, (patch.onto(recipient.image) for patch in patches)
+    donor = MaskedImage(np.full((40, 40, 3), 9, np.uint8), {"mark": {0: rle.encode(mark)}})
+    (region, patch), (_, filled) = (give("mark", recipient, donor, source) for source in (donor, classmate))
+    mask, picture, control = region.mask, patch.onto(recipient.image), filled.onto(recipient.image)
     assert mask[:20, :30].all() and mask.sum() == 600
     assert np.array_equal(picture[..., 0], 9 * mask) and np.array_equal(control[..., 0], 7 * mask)
 

@@ -10,7 +10,7 @@ from cof_mlflow._util.errors import CofError, format_names
 from cof_mlflow._util.files import disk_errors
 from cof_mlflow._util.log import logger
 from cof_mlflow._util.settings import as_list
-from cof_mlflow.api.balancer import check_cues, check_training_data, make_balancer
+from cof_mlflow.api.balancer import check_cues, check_training_data, make_balancer, without_overlap
 from cof_mlflow.api.declaring import takes_options
 from cof_mlflow.api.explanation import Explanation, open_run
 from cof_mlflow.api.options import AugmentOptions, BalancingOptions
@@ -112,4 +112,4 @@ def _choose_cues(stored: StoredRun, labels: list[str]) -> list[str]:
         raise CofError(
             f"The run's shortcuts, {format_names(shortcuts)}, are expected for another class. Choose with --label."
         )
-    return list(dict.fromkeys(cues))
+    return list(dict.fromkeys(labels)) or without_overlap(cues, stored.verdicts, stored.test)

@@ -9,13 +9,14 @@ from cof_mlflow.balancing.balance import Balancer
 from cof_mlflow.balancing.sources import by_class, read_sources
 from cof_mlflow.balancing.subjects import SubjectGuard
 from cof_mlflow.config.shortcut_test import ShortcutTest, cue_kinds, discover_of, expected_labels
-from cof_mlflow.core.segment import REMAINDERS, SMALL_KINDS
+from cof_mlflow.core.segment import CONTEXT, SMALL_KINDS, SURROUNDINGS, UNRECOGNISED
 from cof_mlflow.cues.looks import LOOKS
 from cof_mlflow.cues.probes import probes_by_label
 from cof_mlflow.datasets.dataset import Dataset
 from cof_mlflow.engine.build import rebuild_editor, refuse_lost_functions
 from cof_mlflow.engine.cache import cached_segmenter
 from cof_mlflow.engine.segmentation import Segmentation
+from cof_mlflow.evidence.verdict import Verdicts
 from cof_mlflow.tracking.concepts import with_stored_concepts
 from cof_mlflow.tracking.stored_run import StoredRun
 
@@ -23,8 +24,16 @@ _PRETRAINED_SEGMENTERS = ("prompt", "panoptic", "discover")
 
 
 def check_cues(labels: list[str], test: ShortcutTest) -> None:
-    if refused := [label for label in labels if label in (*expected_labels(test.expect), *REMAINDERS)]:
+    if refused := [label for label in labels if label in (*expected_labels(test.expect), UNRECOGNISED, CONTEXT)]:
         raise CofError(f"{format_names(refused)} cannot be a cue: expected and unrecognised segments are never edited.")
+
+
+def without_overlap(cues: list[str], verdicts: Verdicts, test: ShortcutTest) -> list[str]:
+    """Either the surroundings or their parts: in a scan the whole, and otherwise the parts that the user has named."""
+    parts = [cue for cue in cues if cue in set(verdicts.parts["label"])]
+    if SURROUNDINGS not in cues or not parts:
+        return cues
+    return [cue for cue in cues if cue not in (parts if discover_of(test) else [SURROUNDINGS])]
 
 
 def check_training_data(dataset: Dataset) -> None:

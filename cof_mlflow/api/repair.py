@@ -15,7 +15,7 @@ from cof_mlflow._util.files import disk_errors
 from cof_mlflow._util.hashing import path_digest
 from cof_mlflow._util.log import logger
 from cof_mlflow._util.settings import as_list
-from cof_mlflow.api.balancer import check_cues, check_training_data, make_balancer
+from cof_mlflow.api.balancer import check_cues, check_training_data, make_balancer, without_overlap
 from cof_mlflow.api.compare import Comparison, compare
 from cof_mlflow.api.declaring import takes_options
 from cof_mlflow.api.explain import explain
@@ -24,6 +24,7 @@ from cof_mlflow.api.options import RepairOptions
 from cof_mlflow.api.scan import scan
 from cof_mlflow.classifiers.loading import ClassifierSpec
 from cof_mlflow.config.shortcut_test import all_kinds, has_guessed_subject, with_subject
+from cof_mlflow.core.segment import SURROUNDINGS
 from cof_mlflow.datasets import DataLike
 from cof_mlflow.datasets.dataset import Dataset
 from cof_mlflow.engine.build import build_pipeline, refuse_lost_functions
@@ -183,6 +184,7 @@ def _first_cues(stored: StoredRun, labels: list[str]) -> list[str]:
     if labels:
         return list(dict.fromkeys(labels))
     if cues := repairable(stored.verdicts, stored.test):
+        cues = without_overlap(cues, stored.verdicts, stored.test)
         return [*cues, *suspected_marks_and_looks(stored.verdicts, stored.test)]
     if findings := stored.verdicts.named(*FINDINGS):
         raise CofError(
@@ -202,7 +204,7 @@ def _repair_in_rounds(
         done = _train_and_test(stored, source, cues, training, held_out, options, done and done.fitted)
         verdicts = done.results.verdicts
         # With --label, the findings that the run had already were left alone on purpose.
-        known = {*cues, *stored.verdicts.named(*FINDINGS)}
+        known = {*cues, *stored.verdicts.named(*FINDINGS), *(verdicts.parts["label"] if SURROUNDINGS in cues else ())}
         uncovered = [label for label in repairable(verdicts, stored.test) if label not in known]
         suspected = [label for label in suspected_marks_and_looks(verdicts, stored.test) if label not in known]
         if cause := _why_failed(done) or _lost_accuracy(done, stored, options["max_accuracy_loss"]):
@@ -262,7 +264,7 @@ def _train_and_test(
     if classifier.threshold is None and any(len(item.classes) != 1 for item in training.items):
         raise CofError("Some training images have several classes or none, and the model gives exactly one.")
     marks, to_balance = with_marks_behind_probes(cues, test, training)
-    balanced, to_balance = with_backgrounds_joined([*cues, *marks], to_balance)
+    balanced = with_backgrounds_joined([*cues, *marks], to_balance)
     balancer = make_balancer(stored, balanced, training, options["segmenter"], to_balance)
     check_pixels_differ(balancer.sources, held_out)
     pictures = Pictures(balancer, classifier, class_ids, test.seed)

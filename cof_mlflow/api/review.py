@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple, Unpack
 
-from cof_mlflow._util.errors import CofError, suggest_name
+from cof_mlflow._util.errors import CofError, format_names, suggest_name
 from cof_mlflow._util.files import atomically, disk_errors
 from cof_mlflow._util.hashing import digest
 from cof_mlflow._util.log import logger
@@ -27,7 +27,8 @@ from cof_mlflow.config.shortcut_test import (
 from cof_mlflow.core.segment import CONTEXT, LOOK_PREFIX, REMAINDERS, SUBJECT, SURROUNDINGS
 from cof_mlflow.engine.compute import judge_results
 from cof_mlflow.engine.survey import Survey
-from cof_mlflow.evidence.verdict import CONCERNS, Verdicts
+from cof_mlflow.evidence.relabelling import relabelled
+from cof_mlflow.evidence.verdict import CONCERNS, RULE_VERSION, Verdicts
 from cof_mlflow.report.run_page import RunIdentity, TestRecord
 from cof_mlflow.tables.areas import read_areas
 from cof_mlflow.tables.associations import association_table
@@ -65,7 +66,8 @@ def review(run: str | Explanation, **options: Unpack[ReviewOptions]) -> Explanat
     stored = open_own_run(run, options["name"]) if stored.has_model else stored
     if stored.is_deleted():
         raise CofError(f"The run {stored.run_id} is deleted. Restore it first.")
-    labels = {*stored.areas["label"].unique(), *stored.training_areas["label"], *cue_kinds(stored.test), CONTEXT}
+    labels = {*stored.areas["label"].unique(), *stored.training_areas["label"], *cue_kinds(stored.test)}
+    labels |= {CONTEXT, SURROUNDINGS}
     names = _new_names(options["rename"], labels, stored.test)
     expect = _expected(options["expect"], labels, names, stored)
     if not (names or expect or options["out"]):
@@ -152,12 +154,14 @@ def _log_review(
     data = _StoredData(old.data_name, old.data_location, stored.params["cof_data_digest"])
     suggested = {label: name for label, name in old.concept_names.items() if label not in names}
     if stored.has_model:
-        results = judge_results(test, data, folder, old.recipe, test.sets.target)
+        given = relabelled(stored.verdicts, names, test) if old.rule_version < RULE_VERSION else None
+        results = judge_results(test, data, folder, old.recipe, test.sets.target, given)
         results = replace(
             results, warnings=old.warnings, out_of_budget=old.out_of_budget, training_location=old.training_location
         )
         results = replace(results, verdicts=results.verdicts.with_names(suggested))
         _check_nothing_is_hidden(stored.verdicts, results.verdicts, names, expected_labels(expect))
+        _advise_on_parts(results.verdicts, expected_labels(expect))
 
     title = f"{stored.info.run_name.removesuffix(' (reviewed)')} (reviewed)"
     with tracked_run(title, None, stored.info.experiment_id) as run:
@@ -169,6 +173,14 @@ def _log_review(
             table = association_table(stored.images, read_areas(folder / "segments.parquet"), test)
             log_survey(run, about, Survey(test, data, folder, stored.images, table, suggested, {}), private=old.private)
     return StoredRun(run.run_id, files, None if stored.lost_functions else test)
+
+
+def _advise_on_parts(verdicts: Verdicts, accepted: set[str]) -> None:
+    if SURROUNDINGS in verdicts.named(*CONCERNS) and (parts := accepted.intersection(verdicts.parts["label"])):
+        logger.info(
+            f"The surroundings were tested with {format_names(sorted(parts))} in them. To test the rest, run the "
+            "reviewed test again. To accept all of them, give --expect surroundings."
+        )
 
 
 def _check_nothing_is_hidden(before: Verdicts, after: Verdicts, names: dict[str, str], accepted: set[str]) -> None:

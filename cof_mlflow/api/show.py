@@ -20,7 +20,7 @@ from cof_mlflow.datasets.dataset import Dataset, DatasetImage
 from cof_mlflow.engine.build import rebuild_editor
 from cof_mlflow.report.formats import as_records
 from cof_mlflow.report.pictures import PANEL, captioned_row, draw_counterfactual, fit, stacked
-from cof_mlflow.report.redraw import members, redraw
+from cof_mlflow.report.redraw import redraw
 from cof_mlflow.tables.selection import counted_edits
 from cof_mlflow.tables.sets import flipping_sets
 from cof_mlflow.tracking.data import open_data_of_run
@@ -99,7 +99,7 @@ def _single_image_dataset(stored: StoredRun, image: dict[str, Any], data: DataLi
 
 
 def _draw_rows(stored: StoredRun, rows: pd.DataFrame, dataset: Dataset) -> list[Image.Image]:
-    names = {name for row in as_records(rows) for _, _, name in members(row)}
+    names = {name for row in as_records(rows) for name in ([row["edit"]] if row["edits"] is None else row["edits"])}
     editor = rebuild_editor(stored.test, names, stored.lost_functions, partial(kind_identity, stored.summary))
     samples, problems = redraw(rows, dataset, editor, stored.test, stored.file("segments.parquet"))
     if problems:

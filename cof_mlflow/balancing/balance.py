@@ -17,7 +17,7 @@ from cof_mlflow.balancing.subjects import SubjectGuard
 from cof_mlflow.balancing.tones import ToneCurves
 from cof_mlflow.core.segment import segment_of
 from cof_mlflow.cues.looks import LOOKS
-from cof_mlflow.cues.pasting import MaskedImage, transplant
+from cof_mlflow.cues.pasting import MaskedImage, give
 from cof_mlflow.cues.probes.overlay import Probe
 from cof_mlflow.datasets.dataset import count_classes
 from cof_mlflow.engine.editor import Editor
@@ -110,7 +110,7 @@ class Balancer:
     def _paste(self, label: str, image: RGBImage, placement: Placement) -> RGBImage:
         donor, region = self._donor_image(placement.donor), placement.region
         recipient = MaskedImage(image, placement.recipient.masks)
-        pasted = transplant(label, recipient, donor, donor, self._guard.expected).patch.onto(image)
+        pasted = give(label, recipient, donor, donor, self._guard.expected)[1].onto(image)
         return region.patch(image, pasted[region.window]).onto(image)
 
     @cachedmethod(lambda self: self._donor_images, key=lambda _, donor: donor.image_id)

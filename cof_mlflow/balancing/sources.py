@@ -10,9 +10,10 @@ from numpy.typing import NDArray
 from cof_mlflow._util.errors import CofError, suggest_name
 from cof_mlflow._util.hashing import array_digest
 from cof_mlflow._util.log import logger
+from cof_mlflow.core.segment import SURROUNDINGS
 from cof_mlflow.cues.looks import LOOKS, measure_looks
 from cof_mlflow.cues.looks.look import percentiles, thumbnail
-from cof_mlflow.cues.pasting import MaskedImage
+from cof_mlflow.cues.pasting import MaskedImage, with_surroundings
 from cof_mlflow.datasets.dataset import Dataset, DatasetImage
 from cof_mlflow.engine.segmentation import Segmentation, segment_dataset
 from cof_mlflow.imaging import rle
@@ -68,6 +69,8 @@ def read_sources(
     for item, image, (found, annotated, _) in segment_dataset(dataset, segmentation):
         kept = segmentation.apply_rules(found, protected=expected)
         masks = rle.by_image(numbered.row(item.image_id) for numbered in kept)[item.image_id]
+        if SURROUNDINGS in regions and SURROUNDINGS not in masks:
+            masks = with_surroundings(masks, expected)
         flat = frozenset(cue for cue in regions if cue in masks and _is_flat(image, MaskedImage(image, masks), cue))
         tones = np.array([percentiles(channel, *_TONE_RANKS) - 1 for channel in thumbnail(image).transpose(2, 0, 1)])
         values = measure_looks(image, looks)

@@ -65,10 +65,10 @@ class ShortcutTest(Settings):
     # `single` always runs, because the other searches start from its results.
     search: OneOrMore[Literal["single", "labels", "sets"]] = ["single"]
     sets: SetSearchSettings = SetSearchSettings()
-    controls: bool = True  # Whether to run the transplants and moved masks, which verdicts need.
+    controls: bool = True  # Whether to run the trials, which verdicts need.
     control_calls: int | None = Field(default=None, ge=1)  # The most model calls that they may make.
     # A cue is cleared once its sway is known to be smaller. Half of it takes two to four times the images.
-    tolerance: float = Field(default=0.25, gt=0, lt=1)
+    tolerance: float = Field(default=0.15, gt=0, lt=1)
     seed: int = Field(0, ge=0)
     classifier: ClassifierSettings = ClassifierSettings()
     columns: Columns = Columns()
@@ -231,13 +231,19 @@ def concepts_by_label(test: ShortcutTest) -> dict[str, Concept]:
 def cue_kinds(test: ShortcutTest) -> dict[str, CueKind]:
     """The kind of each cue that nobody named: the concepts, looks and probes. It is empty unless the test is a scan."""
     kinds = {label: concept.kind for label, concept in concepts_by_label(test).items()}
-    kinds |= {SUBJECT: CueKind.SUBJECT, SURROUNDINGS: CueKind.BACKGROUND} if test.subject else {}
+    kinds |= {SUBJECT: CueKind.SUBJECT} if test.subject else {}
+    kinds |= {SURROUNDINGS: CueKind.BACKGROUND} if test.subject and not has_whole_subject(test) else {}
     return kinds | dict.fromkeys(test.looks, CueKind.LOOK) | dict.fromkeys(probe_labels(test), CueKind.PROBE)
 
 
 def has_guessed_subject(test: ShortcutTest) -> bool:
     """Whether the subject is a scan's guess that nobody has confirmed."""
     return test.subject is not None and not is_expected(test.expect, SUBJECT, EVERY_CLASS)
+
+
+def has_whole_subject(test: ShortcutTest) -> bool:
+    """Whether all of the picture is the subject, so that it has no surroundings."""
+    return test.subject is not None and test.subject.source == "all"
 
 
 def has_own_subject(test: ShortcutTest) -> bool:

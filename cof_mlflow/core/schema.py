@@ -16,14 +16,15 @@ from cof_mlflow._util.files import atomically
 SCHEMA_VERSION = 1
 _ROWS_PER_GROUP = 10_000
 Filters = list[tuple[str, str, object]]  # As Parquet's readers take them: a column, a comparison and a value.
-LOOK_EDIT = "match donor"  # The `edit` of a look's transplants, which move the picture to the donor's value.
 LOOK_COLUMNS = {  # The image table's column for each look, by its label.
     f"look-{name}": f"look_{name}"
     for name in ("warmth", "brightness", "contrast", "saturation", "sharpness", "noise", "compression", "vignette")
 }
-TRAINING_EDIT = "transplant (from training)"  # The `edit` of transplants whose donor is a training image.
+# The `edit` of each picture that the trials make.
+TRANSPLANT_EDIT, TRAINING_EDIT = "transplant", "transplant (from training)"
+LOOK_EDIT, TRAINING_LOOK_EDIT = "match donor", "match donor (from training)"
+INPAINT_EDIT, BACKDROP_EDIT, SWAP_EDIT = "inpaint (control)", "unfamiliar backdrop", "swap"
 PROBE_EDIT = "drawn in"
-RETRY_EDIT = "transplant (retried)"  # The `edit` of further transplants from a donor that stood out.
 _VERSION_KEY = b"cof_schema_version"
 
 
@@ -34,8 +35,8 @@ class Role(StrEnum):
     MOVED_MASK = "control"  # The same edit, with the segment's mask moved elsewhere in the image.
     TRANSPLANT = "transplant"  # A label's pixels, pasted in from a donor image of another class.
     TRANSPLANT_CONTROL = "transplant_control"  # The same area, filled from an image of the recipient's own class.
-    SWAP = "swap"  # A cue's region, filled with the same cue from another image. It is a control for the edits.
-    REMOVAL = "removal"  # All of a cue, erased by the controls in case the test's own edits fail to remove it.
+    SWAP = "swap"  # A cue's region, filled with the same cue from another image. It is the control for taking it away.
+    REMOVAL = "removal"  # All of a cue, erased by the trials in case the test's own edits fail to remove it.
     PROBE = "probe"  # A known artefact, drawn into the image.
     PROBE_CONTROL = "probe_control"  # A change of the same area and contrast, without the artefact's shape or colour.
     SET = "set"  # Several segments edited at once: all of one label, or the set that a search reports.
@@ -78,14 +79,10 @@ RESULTS = _schema(
     edited_class_score=pa.float64(),  # The probability of the class that the edited picture got.
     covers_picture=pa.bool_(),  # Whether the label's masks cover nearly all of the image, and so tell nothing.
     donor_margin=pa.float64(),  # The log ratio of the donor's class to the likeliest other class.
-    follow_up=pa.bool_(),  # Whether a control was drawn because of earlier results.
+    follow_up=pa.bool_(),  # Whether a trial was drawn because of earlier results.
     look_value=pa.float64(),  # For a look, the value that the picture was moved to.
-    kept=pa.list_(pa.string()),  # For the context, the cues that it lies around.
-    # The findings that were taken out of the picture, and the value that each look among them was set to.
-    neutralised=pa.list_(pa.string()),
-    neutral_values=pa.list_(pa.float64()),
-    # For a probe under a model with many classes: the rank of each of some classes, or of every class by its id.
-    ranked_classes=pa.list_(pa.string()),
+    kept=pa.list_(pa.string()),  # For the surroundings, the regions that they lie around.
+    # Under a model with many classes: the rank of the donor's class, or for a probe that of every class by its id.
     class_ranks=pa.list_(pa.int32()),
     # For a multi-label model: the classes before and after the edit, and then the score of each of `class_names`.
     original_classes=pa.list_(pa.string()),
@@ -129,37 +126,40 @@ SEGMENTS = _schema(
     mask=pa.struct([("size", pa.list_(pa.int32())), ("counts", pa.string())]),
 )
 
-# Whether one cue sways one class in one experiment. A question is known by its row's number.
+# One experiment on one cue. A question is known by its row's number.
 QUESTIONS = _schema(
     label=pa.string(),
     cue=pa.string(),  # The label under which it was tested. A review may rename cues, and give several one name.
-    **{"class": pa.string()},  # As tables show it, and null for all classes together.
-    original_class=pa.string(),
-    turns_class_off=pa.bool_(),  # For a multi-label model, whether it is about the class's absence.
+    cue_type=pa.string(),
     experiment=pa.string(),
     edit=pa.string(),
     images=pa.int64(),  # The images with the cue that its trials could use.
-    cue_images=pa.int64(),  # The images with the cue in all classes.
-    edited=pa.int64(),  # The images in which its change was made without a control, as the test's edits are,
-    flipped=pa.int64(),  # and those of them that it flipped.
-    neutralised=pa.list_(pa.string()),  # The findings that were taken out of its pictures, each by its `cue`.
+    is_unfamiliar=pa.bool_(),  # Whether a sound model responds to it too.
+    is_cut_short=pa.bool_(),  # Whether the limit on model calls denied it a trial.
+    chosen_among=pa.int64(),  # The number of classes from which its results chose the ones that it is about.
 )
 
+# A trial has a row for each class that it could turn on or off. A null class is the image's own, whichever that is.
 TRIALS = _schema(
     question=pa.int64(),
+    trial=pa.int64(),  # Its number within the question.
     image_id=pa.string(),  # The image that was changed.
     donor_id=pa.string(),
     copy_id=pa.string(),  # The one of those two whose cue is tested, or its unit.
-    copy_class=pa.string(),  # Its `original_class`. It is null for a multi-label model.
-    effect=pa.float64(),  # From 0 to 1, as is the control. The trial's sway is their difference.
-    control=pa.float64(),
+    **{"class": pa.string()},  # As tables show it.
+    original_class=pa.string(),  # As the model names it.
+    turns_class_off=pa.bool_(),
+    effect=pa.float64(),  # 1 if the change turned the class, and otherwise 0.
+    control=pa.float64(),  # The same for the control. It is null where the changes alone ruled out a sway.
+    ranks=pa.list_(pa.int32()),  # For a question about ranks, the class's under the change and under the control.
 )
 
-# docs/verdicts.md describes the columns. `class` is null in the row of a whole cue.
+# docs/verdicts.md describes the columns. `class` is null in the row of a whole cue. Only runs of earlier
+# releases fill `folded_into`, `by_scores` and the gains in scores.
 VERDICTS = _schema(
     **dict.fromkeys(["label", "class", "verdict", "experiment", "evidence", "evidence_class"], pa.string()),
     **dict.fromkeys(["evidence_edit", "not_tested_because", "folded_into"], pa.string()),
-    **dict.fromkeys(["expected", "by_scores", "turns_class_off", "too_rare"], pa.bool_()),
+    **dict.fromkeys(["expected", "by_scores", "turns_class_off", "too_rare", "is_part"], pa.bool_()),
     **dict.fromkeys(["images", "recipients", "trials", "copies", "more_images"], pa.int64()),
     **dict.fromkeys(["effect", "control", "gain_low", "gain_high", "p_value", "unseen"], pa.float64()),
     **dict.fromkeys(["score_gain", "score_gain_low", "score_gain_high"], pa.float64()),

@@ -13,8 +13,8 @@ from cof_mlflow.imaging.region import Mask, Region, RGBImage
 
 UNRECOGNISED = "unrecognised"
 SUBJECT, SURROUNDINGS = "subject", "surroundings"  # What the model is meant to look at, and all else.
-CONTEXT = "all but the expected"  # The controls change this too, to find cues that matter only together.
-REMAINDERS = (UNRECOGNISED, CONTEXT)  # These are what other cues leave of a picture.
+CONTEXT = "all but the expected"  # What stored runs and test files may call the surroundings without their parts.
+REMAINDERS = (UNRECOGNISED, CONTEXT, SURROUNDINGS)  # These are what other cues leave of a picture.
 LOOK_PREFIX = "look-"  # The labels of properties of the whole picture begin with it.
 
 

@@ -1,12 +1,11 @@
-"""Copies a label's pixels from one image (the donor) into another (the recipient)."""
+"""Gives a region's pixels from one image (the donor) to another (the recipient)."""
 
 from collections.abc import Collection
-from typing import NamedTuple
 
 import cv2
 import numpy as np
 
-from cof_mlflow.core.segment import CONTEXT, UNRECOGNISED
+from cof_mlflow.core.segment import SURROUNDINGS, UNRECOGNISED
 from cof_mlflow.imaging import rle
 from cof_mlflow.imaging.region import Mask, Patch, Region, RGBImage
 
@@ -21,29 +20,35 @@ _RIM, _CLEARANCE = 0.07, 0.1  # The widths trimmed from a large mask, as shares 
 class MaskedImage:
     """An image with its stored masks, which are decoded only when they are asked for."""
 
-    def __init__(self, image: RGBImage, encoded: rle.MasksByLabel) -> None:
-        self.image, self.labels, self._encoded = image, encoded.keys(), encoded
-        self._shrunk_regions: dict[str, Region] = {}  # Each costs a pass over the large photo's mask.
+    def __init__(self, image: RGBImage, masks: rle.MasksByLabel) -> None:
+        self.image, self.labels, self.masks = image, masks.keys(), masks
+        self._regions: dict[str, Region] = {}
+        self._filled: dict[str, RGBImage] = {}
+        self._around: dict[tuple[str, ...], MaskedImage] = {}
+
+    def segment(self, label: str, number: int) -> Region:
+        return rle.region(self.masks[label][number])
 
     def region(self, label: str) -> Region:
         """The union of all the label's segments."""
-        if label in self._shrunk_regions:
-            return self._shrunk_regions[label]
-        encoded = rle.union(list(self._encoded[label].values()))
-        if tuple(encoded["size"]) == self.image.shape[:2]:
-            return rle.region(encoded)
-        self._shrunk_regions[label] = _resize_region(rle.region(encoded), self.image.shape[:2])
-        return self._shrunk_regions[label]
+        if label not in self._regions:
+            region = rle.region(rle.union(list(self.masks[label].values())))
+            self._regions[label] = _resize_region(region, self.image.shape[:2])
+        return self._regions[label]
 
-    def with_context(self, subjects: Collection[str]) -> "MaskedImage":
-        """This image with one more label, for everything outside these `subjects`, if it has any of them."""
-        masks = [mask for label in self.labels if label in subjects for mask in self._encoded[label].values()]
-        if not masks or not (outside := ~rle.region(rle.union(masks)).mask).any():
-            return self
-        return MaskedImage(self.image, self._encoded | {CONTEXT: {0: rle.encode(outside)}})
+    def filled(self, label: str) -> RGBImage:
+        """The window of the label's region with its holes filled. A large region is cut generously."""
+        if label not in self._filled:
+            region = self.region(label)
+            core = _without_rim(region.mask, _RIM)[region.window]
+            self._filled[label] = fill_holes(self.image[region.window], core)
+        return self._filled[label]
 
-    def with_image(self, image: RGBImage) -> "MaskedImage":
-        return MaskedImage(image, self._encoded)
+    def around(self, kept: tuple[str, ...]) -> "MaskedImage":
+        """This image, with all that lies outside the `kept` regions as its surroundings. It may have none."""
+        if kept and kept not in self._around:
+            self._around[kept] = MaskedImage(self.image, with_surroundings(self.masks, kept))
+        return self._around.get(kept, self)
 
     def shrunk(self, input_side: int) -> "MaskedImage":
         """This image, made smaller if it has far more detail than the model can see.
@@ -52,41 +57,39 @@ class MaskedImage:
         """
         scale = max(_MIN_SOURCE_SIDE, _OVERSAMPLING * input_side) / max(self.image.shape[:2])
         shape = tuple(max(1, round(side * scale)) for side in self.image.shape[:2])
-        return self if scale >= 1 else MaskedImage(_resize(self.image, shape), self._encoded)
+        return self if scale >= 1 else MaskedImage(_resize(self.image, shape), self.masks)
 
 
-class Transplanted(NamedTuple):
-    region: Region
-    patch: Patch
-    control: Patch  # The same region, filled from the classmate.
+def with_surroundings(masks: rle.MasksByLabel, kept: Collection[str]) -> rle.MasksByLabel:
+    inside = [mask for label in kept for mask in masks.get(label, {}).values()]
+    others = {label: own for label, own in masks.items() if label != SURROUNDINGS}
+    if not inside or not (outside := ~rle.region(rle.union(inside)).mask).any():
+        return others
+    return others | {SURROUNDINGS: {0: rle.encode(outside)}}
 
 
-def transplant(
-    label: str, recipient: MaskedImage, donor: MaskedImage, classmate: MaskedImage, subjects: Collection[str] = ()
-) -> Transplanted:
-    """Put the donor's pixels of `label` into the recipient, and make a control from the classmate's pixels.
+def give(
+    label: str, recipient: MaskedImage, donor: MaskedImage, source: MaskedImage, subjects: Collection[str] = ()
+) -> tuple[Region, Patch]:
+    """Fill the place that the donor's `label` takes in the recipient with the pixels of `source`.
 
-    The pixels fill the recipient's own mask of the label, or else that of its counterpart. If the recipient has
-    neither, they are pasted where they are in the donor. The classmate is another image of the recipient's class.
-    A large paste leaves out the recipient's segments with one of the labels in `subjects`, so as not to bury them.
+    That is the donor itself, or for a control another image of the recipient's class. The place is the recipient's own
+    mask of the label, or else that of its counterpart. If the recipient has neither, it is where the label is in the
+    donor. A large paste leaves out the recipient's `subjects`, so as not to bury them.
     """
-    shape, donor_region = recipient.image.shape[:2], donor.region(label)
-    host_label, region = destination(label, recipient, donor, donor_region, subjects)
-    if host_label is None:
-        content = _resize(donor.image, shape)[region.window]
+    host_label, region = destination(label, recipient, donor, donor.region(label), subjects)
+    own_label = label if source is donor else host_label
+    if host_label is not None and own_label in source.labels:
+        content = _resize(source.filled(str(own_label)), region.inside.shape)
     else:
-        content = _stretch_content(donor.image, donor_region, region)
-    if host_label is not None and host_label in classmate.labels:
-        control_content = _stretch_content(classmate.image, classmate.region(host_label), region)
-    else:
-        control_content = _resize(classmate.image, shape)[region.window]
-    return Transplanted(region, region.patch(recipient.image, content), region.patch(recipient.image, control_content))
+        content = _resize(source.image, recipient.image.shape[:2])[region.window]
+    return region, region.patch(recipient.image, content)
 
 
 def swap(label: str, recipient: MaskedImage, source: MaskedImage) -> tuple[Region, Patch]:
     """Fill the recipient's mask of `label` with the source's pixels of it. Both must have the label."""
     region = recipient.region(label)
-    return region, region.patch(recipient.image, _stretch_content(source.image, source.region(label), region))
+    return region, region.patch(recipient.image, _resize(source.filled(label), region.inside.shape))
 
 
 def destination(
@@ -109,7 +112,9 @@ def _counterpart(donor_region: Region, recipient: MaskedImage, donor: MaskedImag
     if donor_region.area < LARGE_AREA:
         return None
     mask = donor_region.mask
-    candidates = [label for label in recipient.labels if label not in (*donor.labels, *spared, UNRECOGNISED)]
+    candidates = [
+        label for label in recipient.labels if label not in (*donor.labels, *spared, UNRECOGNISED, SURROUNDINGS)
+    ]
     candidate_masks = {label: _resize_region(recipient.region(label), donor_region.shape).mask for label in candidates}
     overlap = {
         label: np.count_nonzero(other & mask) / np.count_nonzero(other | mask)
@@ -129,13 +134,7 @@ def _without_rim(mask: Mask, rim_width: float) -> Mask:
     return core if np.count_nonzero(core) >= area / 4 else mask
 
 
-def _stretch_content(image: RGBImage, source: Region, target: Region) -> RGBImage:
-    """The source region's pixels with its holes filled, stretched from its window to the target's."""
-    core = source.inside if source.area < LARGE_AREA else _without_rim(source.mask, _RIM)[source.window]
-    return _resize(_fill_holes(image[source.window], core), target.inside.shape)
-
-
-def _fill_holes(image: RGBImage, mask: Mask) -> RGBImage:
+def fill_holes(image: RGBImage, mask: Mask) -> RGBImage:
     """Fill each hole in the mask by mirroring the texture around it, which hides the shape of what stood there."""
     if mask.all():
         return image

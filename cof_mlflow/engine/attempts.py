@@ -37,13 +37,9 @@ class EditAttempt:
     search: str | None = None  # This field and the next are for sets.
     members: tuple["EditAttempt", ...] = ()
     covers_picture: bool | None = None
-    follow_up: bool | None = None
     look_value: float | None = None
     kept: tuple[str, ...] | None = None
-    neutralised: tuple[str, ...] | None = None
-    neutral_values: tuple[float | None, ...] | None = None
     ranked_ids: Sequence[int] = ()  # The classes whose ranks the row records.
-    ranked_classes: tuple[str, ...] | None = None
 
     def submitted(self, variants: ImageVariants, region: Region, patch: Patch) -> Self:
         """Send the edited picture to the model, and return this attempt with its pending prediction added."""
@@ -73,7 +69,7 @@ def result_row(attempt: EditAttempt, image: Mapping[str, Any], original: Predict
         row["counterfactual"] = not edited.is_class(original.class_id, original.name)
         if edited.classes is not None:
             row["edited_classes"], row["edited_scores"] = edited.classes, edited.scores
-        if attempt.ranked_ids:
+        if attempt.ranked_ids and edited.scores is not None:
             row["class_ranks"] = edited.ranks()[list(attempt.ranked_ids)]
         if attempt.donor is not None:
             row["donor_class"] = attempt.donor.name
@@ -82,13 +78,11 @@ def result_row(attempt: EditAttempt, image: Mapping[str, Any], original: Predict
     return row
 
 
-def try_edits(
-    variants: ImageVariants, editor: Editor, number: int, segment: Segment, role: Role = Role.SEGMENT
-) -> list[EditAttempt]:
+def try_edits(variants: ImageVariants, editor: Editor, number: int, segment: Segment) -> list[EditAttempt]:
     """Make each of the label's edits on one segment. This is the paper's single-segment search."""
     region, attempts = region_of(segment), []
     for name in editor.names_for(segment.label):
-        attempt = EditAttempt(role, segment.label, name, number)
+        attempt = EditAttempt(Role.SEGMENT, segment.label, name, number)
         try:
             with variants.timer("edit"):
                 patch = editor.patch(name, variants.image, segment, variants.image_id, number)

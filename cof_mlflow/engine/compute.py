@@ -9,7 +9,7 @@ import pandas as pd
 
 from cof_mlflow._util.log import logger
 from cof_mlflow.classifiers.classifier import Classifier
-from cof_mlflow.config.shortcut_test import ShortcutTest, cue_kinds, searches_further
+from cof_mlflow.config.shortcut_test import ShortcutTest, searches_further
 from cof_mlflow.core.schema import read_table, write_table
 from cof_mlflow.datasets.dataset import Dataset, DataSource
 from cof_mlflow.engine.build import Pipeline, build_pipeline
@@ -19,10 +19,8 @@ from cof_mlflow.engine.preflight import target_class, true_class_ids
 from cof_mlflow.engine.resume import SavedWork
 from cof_mlflow.engine.runner import explain_dataset
 from cof_mlflow.engine.tasks import InProcess, Workers
-from cof_mlflow.evidence.cues import judge_cues, without_expected_classes
-from cof_mlflow.evidence.rule import answer_questions
+from cof_mlflow.evidence.judging import judge_cues, judged_views
 from cof_mlflow.evidence.verdict import CONCERNS, Verdicts
-from cof_mlflow.experiments import with_properties
 from cof_mlflow.tables.holders import count_holders
 from cof_mlflow.tables.metrics import run_metrics
 from cof_mlflow.tables.run_tables import RunTables
@@ -92,16 +90,17 @@ def compute_results(
     )
 
 
-def judge_results(test: ShortcutTest, data: DataSource, folder: Path, recipe: str, target: str | None) -> RunResults:
-    """Judges the trials in `folder`, and stores the verdicts there. The sets were searched toward `target`."""
+def judge_results(
+    test: ShortcutTest, data: DataSource, folder: Path, recipe: str, target: str | None, given: Verdicts | None = None
+) -> RunResults:
+    """Judges the trials in `folder`, unless the verdicts are `given`, and stores the verdicts there.
+
+    The sets were searched toward `target`.
+    """
     tables = RunTables(folder / "results.parquet", read_table(folder / "images.parquet"))
     questions, trials = (read_table(folder / name) for name in ("questions.parquet", "trials.parquet"))
-    answers = answer_questions(
-        *without_expected_classes(with_properties(questions), trials, test.expect), test.tolerance
-    )
-    verdicts = judge_cues(
-        answers, count_holders(tables), test.expect, cue_kinds(test), len(distinct_images(tables.images))
-    )
+    images = len(distinct_images(tables.images))
+    verdicts = given or judge_cues(judged_views(questions, trials, test), count_holders(tables), test, images)
     write_table(verdicts.rows, folder / "verdicts.parquet")
     metrics = run_metrics(tables, test.expect, verdicts)
     if searches_further(test):

@@ -4,14 +4,15 @@ import math
 from collections import Counter
 from collections.abc import Iterable
 
-from cof_mlflow.config.shortcut_test import concepts_by_label, cue_kinds
 from cof_mlflow.datasets.dataset import Dataset
 from cof_mlflow.engine.explainer import Explainer
+from cof_mlflow.engine.rounds import trial_budget
 from cof_mlflow.engine.shard import Shard
-from cof_mlflow.evidence.budget import default_budget
-from cof_mlflow.evidence.rule import trials_to_clear
+from cof_mlflow.evidence.plan import first_sample_size
+from cof_mlflow.evidence.pool import MOST_IMAGES
 
-_USUAL_CALLS_PER_CLASS = 110  # For one cue: the first trials of each experiment, and some follow-up.
+# Usually, the pictures for each region in the first sample, and for the surroundings of each image.
+_PICTURES_PER_TRIAL, _PICTURES_PER_IMAGE = 4, 3
 
 
 def estimate(first: Shard, dataset: Dataset, explainer: Explainer) -> str:
@@ -22,15 +23,11 @@ def estimate(first: Shard, dataset: Dataset, explainer: Explainer) -> str:
     controls = 0.0
     if explainer.test.controls:
         held = first.results.group_by(["label", "image_id"]).aggregate([])["label"].to_pylist()
-        labels, looks = _distinct_in_all(held, scale), len(explainer.test.looks)
-        labels = len(cue_kinds(explainer.test)) if concepts_by_label(explainer.test) else labels + looks
-        classes = _distinct_in_all(first.images["original_class"].drop_null().to_pylist(), scale)
-        classes = max(classes, len(dataset.classes))  # The first images of a folder are all of one class.
-        classes = min(classes, explainer.classifier.class_count or classes)
-        budget = explainer.test.control_calls or default_budget(
-            len(first.results) * scale + looks * images, 2 * trials_to_clear(explainer.test.tolerance) * labels
-        )
-        controls = min(budget, labels * classes * min(_USUAL_CALLS_PER_CLASS, 3 * images))
+        labels, test = _distinct_in_all(held, scale), explainer.test
+        first_trials = min(first_sample_size(len(dataset.classes)), images)
+        controls = _PICTURES_PER_TRIAL * (labels + len(test.looks) + len(test.probes) / 2) * first_trials
+        controls += _PICTURES_PER_IMAGE * min(images, MOST_IMAGES)
+        controls = min(controls, trial_budget(test, labels, calls * scale))
     whole = sum(first.seconds.values())
     seconds = whole * (scale - 1) + controls * (whole - first.seconds.get("segment", 0)) / calls
     extra = f" and {controls:,.0f} for the controls" if controls else ""

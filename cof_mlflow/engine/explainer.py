@@ -9,6 +9,7 @@ from cof_mlflow._util.errors import ImageError
 from cof_mlflow.classifiers.classifier import Classifier
 from cof_mlflow.config.shortcut_test import ShortcutTest, searches_further
 from cof_mlflow.core.prediction import Prediction
+from cof_mlflow.core.recipe import Recipe
 from cof_mlflow.core.schema import LOOK_COLUMNS
 from cof_mlflow.cues.looks import measure_looks
 from cof_mlflow.datasets.dataset import DatasetImage, ImageChanged, changed_during_run
@@ -19,7 +20,7 @@ from cof_mlflow.engine.preflight import target_class
 from cof_mlflow.engine.segmentation import NumberedSegment, measure_coverage
 from cof_mlflow.engine.set_search import SetSearch
 from cof_mlflow.engine.shard import Shard
-from cof_mlflow.experiments.workbench import ExplainedImage, Job, run_jobs
+from cof_mlflow.engine.workbench import ExplainedImage, classify_recipes
 from cof_mlflow.imaging.region import RGBImage
 
 
@@ -91,10 +92,10 @@ class Explainer:
         return Shard.of(results, images, segments, batcher)
 
     def control(
-        self, jobs: Sequence[Job], explained: Mapping[str, ExplainedImage], advance: Callable[[], object]
+        self, recipes: Sequence[Recipe], explained: Mapping[str, ExplainedImage], advance: Callable[[], object]
     ) -> Shard:
         with closing(Batcher(self.classifier)) as batcher:
-            rows = run_jobs(jobs, explained, self.pipeline.editor, batcher, self.test, advance)
+            rows = classify_recipes(recipes, explained, self.pipeline.editor, batcher, self.test, advance)
         return Shard.of(rows, [], [], batcher)
 
     def _search_sets(

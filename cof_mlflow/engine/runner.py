@@ -18,7 +18,7 @@ from cof_mlflow.datasets.dataset import Dataset
 from cof_mlflow.engine.estimate import estimate
 from cof_mlflow.engine.explainer import Explainer
 from cof_mlflow.engine.resume import SavedWork
-from cof_mlflow.engine.rounds import run_control_rounds
+from cof_mlflow.engine.rounds import run_trials
 from cof_mlflow.engine.shard import Shard
 from cof_mlflow.engine.tasks import ExplainTask, Workers, run_tasks
 
@@ -48,7 +48,7 @@ def explain_dataset(explainer: Explainer, dataset: Dataset, folder: Path, saved:
             calls += shard.calls
     if dataset.training:
         seconds.update(_read_training(dataset.training, folder, saved, workers))
-    controls, out_of_budget = run_control_rounds(explainer, dataset, folder, saved, workers, calls)
+    controls, out_of_budget = run_trials(explainer, dataset, folder, saved, workers, calls)
     if controls:
         schema.append_rows(folder / "results.parquet", pa.concat_tables(shard.results for shard in controls))
     for shard in controls:

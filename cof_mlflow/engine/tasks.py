@@ -7,11 +7,12 @@ from typing import Protocol, Self, TypeAlias
 
 from cof_mlflow._util.hashing import digest
 from cof_mlflow._util.progress import progress
+from cof_mlflow.core.recipe import Recipe
 from cof_mlflow.datasets.dataset import DatasetImage
 from cof_mlflow.engine.explainer import Explainer
 from cof_mlflow.engine.resume import SavedWork
 from cof_mlflow.engine.shard import Shard
-from cof_mlflow.experiments.workbench import ExplainedImage, Job
+from cof_mlflow.engine.workbench import ExplainedImage
 
 Advance: TypeAlias = Callable[..., None]
 
@@ -48,7 +49,7 @@ class ExplainTask:
 class ControlTask:
     """Makes the pictures of some trials. `explained` holds every image that they need, by id."""
 
-    jobs: list[Job]
+    recipes: list[Recipe]
     explained: dict[str, ExplainedImage]
 
     @property
@@ -58,16 +59,16 @@ class ControlTask:
     @property
     def name(self) -> str:
         images = {key: (image.item.content_hash, image.row) for key, image in self.explained.items()}
-        return digest(repr(self.jobs), images)
+        return digest(repr(self.recipes), images)
 
     def __len__(self) -> int:
-        return len(self.jobs)
+        return len(self.recipes)
 
     def resumed_from(self, earlier: Shard) -> Self:
         return self
 
     def run(self, explainer: Explainer, advance: Advance) -> Shard:
-        return explainer.control(self.jobs, self.explained, advance)
+        return explainer.control(self.recipes, self.explained, advance)
 
 
 Task: TypeAlias = ExplainTask | ControlTask

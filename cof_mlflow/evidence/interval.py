@@ -1,53 +1,38 @@
-"""Bounds on a mean that hold whenever sampling stops (Waudby-Smith and Ramdas, arXiv:2010.09686).
+"""Tango's score interval for a difference of paired shares (Statistics in Medicine 17, 1998), with half a trial's
+correction for continuity.
 
-To test "the mean is at most m", a gambler stakes a fixed share of their wealth on each value being above m. If the
-claim is true the game is fair at best, and by Ville's inequality the wealth ever reaches 1 / error with a chance of at
-most `error`. The lower bound is the largest m that is refuted in this way.
+`wins` is the share of trials in which only the change turned the model, and `losses` the share in which only the
+control did. The sway is their difference. `size` is the number of independent trials, and need not be whole.
 """
-
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from scipy.special import ndtr
 
 Floats = NDArray[np.float64]
-
-# The wealth is split evenly over these shares. A small one wins on noisy values, and a large one on clear values.
-STAKES = (0.2, 0.5, 0.8, 0.97)
-_HALVINGS = 16  # Of the range in which a bound lies.
+_HALVINGS = 20  # Of the range in which a bound lies.
 
 
-class Samples(NamedTuple):
-    """Several samples of independent values from -1 to 1. Each result below has an entry for each sample."""
-
-    sample: NDArray[np.int64]  # The number of the sample that each value belongs to.
-    values: Floats
-    counts: Floats  # How often each value occurred.
-    size: int  # The number of samples. One without values gets the bounds -1 and 1.
-
-    def mirrored(self) -> "Samples":
-        return self._replace(values=-self.values)
-
-    def repeated(self, times: float) -> "Samples":
-        return self._replace(counts=self.counts * times)
+def p_value(wins: ArrayLike, losses: ArrayLike, size: ArrayLike, sway: ArrayLike) -> Floats:
+    """The chance of a result as high as this one, if the true sway were `sway`."""
+    wins, losses, size, sway = (np.asarray(one, float) for one in (wins, losses, size, sway))
+    linear = (2 - wins + losses) * sway - wins - losses
+    likeliest_losses = (np.sqrt(np.maximum(linear**2 + 8 * losses * sway * (1 - sway), 0)) - linear) / 4
+    variance = np.maximum(2 * likeliest_losses + sway * (1 - sway), 1e-12)
+    size = np.maximum(size, 1e-9)
+    return ndtr(-(wins - losses - sway - 0.5 / size) * np.sqrt(size / variance))
 
 
-def log_wealth(samples: Samples, mean: ArrayLike) -> Floats:
-    """The evidence against "the mean is at most `mean`", as the logarithm of an e-value."""
-    claimed = np.broadcast_to(mean, samples.size)[samples.sample].clip(-1 + 1e-9)
-    returns = (samples.values - claimed) / (1 + claimed)
-    growth = [np.bincount(samples.sample, samples.counts * np.log1p(stake * returns), samples.size) for stake in STAKES]
-    return np.logaddexp.reduce(growth, axis=0) - np.log(len(STAKES))
-
-
-def lower_bound(samples: Samples, error: ArrayLike) -> Floats:
-    refuted, possible = np.full(samples.size, -1.0), np.ones(samples.size)
+def lower_bound(wins: ArrayLike, losses: ArrayLike, size: ArrayLike, error: ArrayLike) -> Floats:
+    """The true sway is lower than this with a chance of about `error`."""
+    possible = np.subtract(wins, losses, dtype=float)
+    refuted = np.full_like(possible, -1)
     for _ in range(_HALVINGS):
         middle = (refuted + possible) / 2
-        is_refuted = log_wealth(samples, middle) >= -np.log(error)
+        is_refuted = p_value(wins, losses, size, middle) <= np.asarray(error)
         refuted, possible = np.where(is_refuted, middle, refuted), np.where(is_refuted, possible, middle)
     return refuted
 
 
-def upper_bound(samples: Samples, error: ArrayLike) -> Floats:
-    return -lower_bound(samples.mirrored(), error)
+def upper_bound(wins: ArrayLike, losses: ArrayLike, size: ArrayLike, error: ArrayLike) -> Floats:
+    return -lower_bound(losses, wins, size, error)

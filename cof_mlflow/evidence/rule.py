@@ -1,26 +1,26 @@
-"""The one rule. It answers each question from its trials, and knows no experiment by name.
+"""The one rule. It answers each view of the trials, and docs/verdicts.md states it in words.
 
-A question is whether one cue sways one class, or all classes together, in one experiment. A copy is an image that has
-the cue. `schema.QUESTIONS` and `schema.TRIALS` describe the two tables.
+A view is one question's trials for one class, or for all classes together. A copy is an image that has the cue.
 """
 
-import functools
 from enum import IntEnum
 
 import numpy as np
 import pandas as pd
 
-from cof_mlflow.evidence.interval import Floats, Samples, log_wealth, lower_bound, upper_bound
+from cof_mlflow.config.shortcut_test import EVERY_CLASS, Expect, expected_mask
+from cof_mlflow.evidence.interval import lower_bound, p_value, upper_bound
+from cof_mlflow.evidence.questions import CueType
 
-# With `STAKES` and the test's `tolerance`, these are the constants that answer a question.
-ALPHA = 0.05  # The chance that a run has any false finding, and the chance that a bound is wrong.
+# With the test's `tolerance`, these are the rule's constants.
+ALPHA = 0.05  # The chance that a run has any false finding, and the chance that an interval is wrong.
 MARGIN = 0.05  # Pasting anything tips a few predictions toward its source, so a finding needs a larger sway.
-ALLOWANCE = 0.25  # It raises the margin and the tolerance for an experiment that a sound model responds to as well.
-ENOUGH_COPIES = 40  # With fewer, one or two chance flips keep an interval above the default tolerance.
-CHANCE_FLIPS = 2  # Some predictions tip at any change, so this many raise no suspicion in a small class.
+ENOUGH_COPIES = 40  # With fewer, one chance flip keeps an interval above the default tolerance.
 MAX_FAILED = 0.1  # Edits may fail on the very images that matter, so a cue with more failures is not cleared.
 
+_LEAST_TO_FIND = 5  # A view with fewer trials cannot be a finding, so the correction does not count it.
 _LARGER_DATA = (1.5, 2, 3, 5, 10, 20)  # The multiples of the data for which `more_data` is worked out.
+_VIEW = ["question", "class", "original_class", "turns_class_off", "expected"]
 
 
 class Answer(IntEnum):
@@ -28,128 +28,91 @@ class Answer(IntEnum):
 
     FINDING = 0
     SUSPECTED = 1
-    NO_ROOM = 2
+    NO_ROOM = 2  # The control turns nearly every image too, so the change could not have done more.
     UNTESTED = 3
-    CLEARED = 4
-    RARE = 5
+    MINOR = 4
+    UNSETTLED = 5  # It shows no sway and rules none out, and need not.
+    CLEARED = 6
 
 
-def answer_questions(questions: pd.DataFrame, trials: pd.DataFrame, tolerance: float) -> pd.DataFrame:
-    """The questions with their counts, their interval from `low` to `high`, and the `answer`.
+def answer_views(questions: pd.DataFrame, trials: pd.DataFrame, expect: Expect, tolerance: float) -> pd.DataFrame:
+    """Each view with its question's columns, its counts, its `sway` from `low` to `high`, and its `answer`.
 
-    Besides the stored columns, `questions` needs its experiment's `can_convict`, `allowance`, `reuses_copies` and
-    `is_guess`.
+    The interval is about new copies, so a copy counts once however often it was used. A finding needs only the copies
+    at hand to sway the model, and there every trial counts.
     """
-    table = _with_counts(questions, trials)
-    margin, limit = MARGIN + table["allowance"], tolerance + table["allowance"]
-    samples, (low_error, high_error) = _by_copy(trials, len(table)), _errors(table)
-    low, high = lower_bound(samples, low_error), upper_bound(samples, high_error)
-    # A control can only lower a sway. So the flips of the change alone bound it before any control is made.
-    high = np.minimum(high, upper_bound(_flips(table), high_error))
-    table = table.assign(
-        low=low,
-        high=np.fmax(high, table["sway"]),
-        p_value=np.exp(np.minimum(0, np.log(ALPHA / low_error) - log_wealth(samples, margin))),
-        least_trials=_least_trials(table, tolerance),
-    )
-
-    copies_sway = _is_too_much(table, table["sway"], table["trials"], tolerance)
-    edits_flip_few = table["edited"].gt(0) & ~_is_too_much(
-        table, table["flipped"] / table["edited"], table["edited"], tolerance
-    )
-    # A small class may have few trials where the budget is short, but not if those point to a sway.
-    is_unfinished = table["trials"] < table["images"].clip(upper=trials_to_clear(tolerance))
-    is_unfinished &= table["sway"] - table["allowance"] > tolerance / 2
-    is_tested = (table["trials"] >= table["least_trials"]) & ~is_unfinished
-    is_below = table["high"] < limit
+    views = measure_views(questions, trials, expect)
+    sway, high, is_pooled = views["sway"], views["high"], views["class"].isna()
+    margin = views["is_unfamiliar"].map({True: max(tolerance, MARGIN), False: MARGIN}).astype(float)
+    asked = max(2, (views["trials"] >= _LEAST_TO_FIND).sum())
+    chance = p_value(views["wins"], views["losses"], views["size"], margin) * views["chosen_among"]
+    is_shown = (sway > tolerance) & (chance <= ALPHA)
+    must_clear = is_pooled & ~views["is_unfamiliar"] & (views["cue_type"] != CueType.PART)
+    is_rare = (views["cue_type"] == CueType.REGION) & (views["copies"] + views["untried"] < ENOUGH_COPIES)
+    is_below = high < tolerance
     cases = {
-        Answer.FINDING: (low > margin) & table["can_convict"],
-        Answer.NO_ROOM: is_below & (np.minimum(table["effect"], table["control"]) > 1 - tolerance),
-        Answer.SUSPECTED: (low > margin) | (~is_below & ((is_tested & ~table["is_rare"]) | copies_sway)),
+        Answer.FINDING: (asked * chance <= ALPHA) & ~is_below,
+        Answer.SUSPECTED: is_shown | must_clear & ~is_below & ((views["copies"] >= ENOUGH_COPIES) | (sway > tolerance)),
+        Answer.NO_ROOM: is_below & (np.minimum(views["effect"], views["control"]) > 1 - tolerance),
+        Answer.UNTESTED: ~is_below & is_pooled & (views["is_cut_short"] | must_clear & ~(is_rare & sway.notna())),
+        Answer.MINOR: is_below & ~views["is_unfamiliar"] & (views["low"] > MARGIN),
         Answer.CLEARED: is_below,
-        Answer.RARE: table["is_rare"] & (is_tested | edits_flip_few),
     }
-    answer = np.select(list(cases.values()), list(cases), Answer.UNTESTED)
-    more_data = _more_data(samples, margin.to_numpy(), limit.to_numpy(), low_error, high_error)
-    return table.assign(
-        answer=answer,
-        is_shown=low > margin,
-        copies_sway=copies_sway,
-        more_data=np.where(low > margin, np.nan, more_data),
+    more_data = pd.Series(np.nan, views.index)
+    for times in reversed(_LARGER_DATA):
+        counts = views["wins"], views["losses"], times * views["copies"]
+        is_found = asked * views["chosen_among"] * p_value(*counts, margin) <= ALPHA
+        more_data[is_found | (p_value(counts[1], counts[0], counts[2], -tolerance) <= ALPHA / 2)] = times
+    return views.assign(
+        answer=np.select(list(cases.values()), list(cases), Answer.UNSETTLED),
+        p_value=np.minimum(1, asked * chance),
+        is_shown=is_shown,
+        must_clear=must_clear,
+        is_rare=is_rare,
+        more_data=more_data,
     )
 
 
-def _is_too_much(table: pd.DataFrame, sway: pd.Series, trials: pd.Series, tolerance: float) -> pd.Series:
-    """Whether the copies at hand sway the model. It decides where they are too few for an interval to."""
-    sway = sway - table["allowance"]
-    is_rare_cue = table["is_rare"] & table["is_whole_cue"]
-    return (sway - CHANCE_FLIPS / trials > tolerance / 2) | (is_rare_cue & (sway > tolerance))
-
-
-def _with_counts(questions: pd.DataFrame, trials: pd.DataFrame) -> pd.DataFrame:
-    grouped, numbers = trials.groupby("question"), questions.index
-    table = questions.assign(
-        trials=grouped.size().reindex(numbers, fill_value=0),
-        recipients=grouped["image_id"].nunique().reindex(numbers, fill_value=0),
-        copies=grouped["copy_id"].nunique().reindex(numbers, fill_value=0),
-        effect=grouped["effect"].mean().reindex(numbers),
-        control=grouped["control"].mean().reindex(numbers),
-        **{name: questions[name].astype(float) for name in ("images", "cue_images", "edited", "flipped")},
+def measure_views(questions: pd.DataFrame, trials: pd.DataFrame, expect: Expect) -> pd.DataFrame:
+    """Each view's counts, sway and 95% interval. A question without trials has one view, which bounds nothing."""
+    rows = _by_view(trials.join(questions["label"], on="question"), expect)
+    difference = rows["effect"] - rows["control"].fillna(0)
+    rows = rows.assign(wins=difference.clip(0), losses=(-difference).clip(0))
+    shares = {name: (name, "mean") for name in ("effect", "control", "wins", "losses")}
+    by_copy = rows.groupby([*_VIEW, "copy_id"], dropna=False).agg(**shares, trials=("wins", "size"))
+    grouped = by_copy.assign(variance=1 / by_copy["trials"]).groupby(_VIEW, dropna=False)
+    views = grouped.agg(**shares, trials=("trials", "sum"), copies=("trials", "size"), variance=("variance", "sum"))
+    views = views.assign(recipients=rows.groupby(_VIEW, dropna=False)["image_id"].nunique().to_numpy()).reset_index()
+    bare = questions[~questions.index.isin(trials["question"])]
+    if len(bare):
+        is_expected = bare["label"].isin(expect.get(EVERY_CLASS, []))
+        empty = pd.DataFrame({"question": bare.index, "expected": is_expected, "turns_class_off": False})
+        views = pd.concat([views, empty], ignore_index=True)
+    views = views.fillna(dict.fromkeys(["wins", "losses", "trials", "copies", "recipients"], 0))
+    tried = trials.groupby("question")["copy_id"].nunique().reindex(questions.index, fill_value=0)
+    facts = questions.drop(columns=["class", "original_class", "turns_class_off"], errors="ignore")
+    views = views.join(facts.assign(untried=questions["images"] - tried), on="question")
+    views = views.astype({"is_unfamiliar": bool, "is_cut_short": bool, "expected": bool, "turns_class_off": bool})
+    views = views.astype(dict.fromkeys(["chosen_among", "untried", "copies", "effect", "control"], float))
+    counts = views["wins"], views["losses"], views["copies"], ALPHA / 2 / views["chosen_among"]
+    return views.assign(
+        sway=(views["wins"] - views["losses"]).where(views["trials"] > 0),
+        low=lower_bound(*counts),
+        high=upper_bound(*counts),
+        size=(views["copies"] ** 2 / views["variance"].astype(float)).fillna(0),  # Of the mean over the copies' means.
     )
-    return table.assign(
-        sway=table["effect"] - table["control"],
-        is_rare=(table["images"] < ENOUGH_COPIES) | table["is_guess"],
-        is_whole_cue=table["images"] >= table["cue_images"],
-    )
 
 
-def _by_copy(trials: pd.DataFrame, size: int) -> Samples:
-    """A copy counts once, with the mean of its trials. No question uses a trial's other image twice."""
-    means = (trials["effect"] - trials["control"]).groupby([trials["question"], trials["copy_id"]]).mean()
-    return Samples(means.index.get_level_values(0).to_numpy(np.int64), means.to_numpy(float), np.ones(len(means)), size)
+def _by_view(trials: pd.DataFrame, expect: Expect) -> pd.DataFrame:
+    """Each trial once for each class that it asks about, and once more, with no class, for whether it turned any.
 
-
-def _flips(table: pd.DataFrame) -> Samples:
-    flipped, edited = (table[column].fillna(0).to_numpy() for column in ("flipped", "edited"))
-    size = len(table)
-    return Samples(np.tile(np.arange(size), 2), np.repeat([1.0, 0.0], size), np.r_[flipped, edited - flipped], size)
-
-
-def _errors(table: pd.DataFrame) -> tuple[Floats, Floats]:
-    """The chance that each lower end, and each upper end, is wrong. A question's two add up to `ALPHA`.
-
-    The lower ends share `ALPHA`, since any one of them can give a finding. The upper ends need not: a cue is cleared
-    only if all of them are low, the one that is about its largest sway included.
-
-    Where copies are reused, sampling may stop while copies are added, or later while each gets more trials. Ville's
-    inequality covers the first phase and its form for reversed martingales the second, so each gets half.
+    That last row leaves out the classes that expect the cue, unless all do.
     """
-    phases = np.where(table["is_rare"] & table["reuses_copies"], 2, 1)
-    could_convict = table["can_convict"] & (table["images"] * np.log(2) > -np.log(ALPHA))  # Wealth at most doubles.
-    share = ALPHA / max(2, could_convict.sum())
-    return share / phases, (ALPHA - share) / phases
-
-
-@functools.cache
-def trials_to_clear(tolerance: float) -> int:
-    """How many trials without any effect bring an interval below the tolerance, and at most `ENOUGH_COPIES`."""
-    counts = np.arange(ENOUGH_COPIES)
-    without_effect = Samples(counts, np.zeros(ENOUGH_COPIES), counts.astype(float), ENOUGH_COPIES)
-    return int(np.count_nonzero(upper_bound(without_effect, 0.9 * ALPHA) >= tolerance))
-
-
-def _least_trials(table: pd.DataFrame, tolerance: float) -> pd.Series:
-    """A question with fewer trials is untested. A rare cue's copies are reused to get that many, where they can be."""
-    enough = trials_to_clear(tolerance)
-    for_rare_cue = table["images"].clip(upper=enough).mask(table["reuses_copies"], enough)
-    return for_rare_cue.where(table["is_whole_cue"], table["images"].clip(upper=1)).where(table["is_rare"], enough)
-
-
-def _more_data(samples: Samples, margin: Floats, limit: Floats, low_error: Floats, high_error: Floats) -> Floats:
-    """About how many times as much data like this would settle each question."""
-    needed = np.full(samples.size, float(_LARGER_DATA[-1]))
-    for times in reversed(_LARGER_DATA[:-1]):
-        larger = samples.repeated(times)
-        is_shown = log_wealth(larger, margin) >= -np.log(low_error)
-        needed[is_shown | (log_wealth(larger.mirrored(), -limit) >= -np.log(high_error))] = times
-    return needed
+    is_expected, is_about_class = expected_mask(trials, expect).fillna(False).astype(bool), trials["class"].notna()
+    trials = trials.assign(expected=is_expected)
+    is_excused = is_expected & ~trials["label"].isin(expect.get(EVERY_CLASS, []))
+    is_excused |= ~is_about_class & is_excused.groupby([trials["question"], trials["trial"]]).transform("any")
+    firsts = dict.fromkeys(["image_id", "copy_id", "expected"], "first")
+    pooled = trials[~is_excused].groupby(["question", "trial"], as_index=False)
+    pooled = pooled.agg(firsts | {"effect": "max", "control": "max"}).assign(turns_class_off=False)
+    return pd.concat([trials[is_about_class], pooled], ignore_index=True)

@@ -10,7 +10,7 @@ from cof_mlflow.core.segment import UNRECOGNISED, CueKind
 from cof_mlflow.cues.looks import cue_names
 from cof_mlflow.cues.probes import probe_names
 
-RULE_VERSION = 2  # It is stored with a run's verdicts. Raise it when the same trials could get another verdict.
+RULE_VERSION = 3  # It is stored with a run's verdicts. Raise it when the same trials could get another verdict.
 
 
 class Verdict(StrEnum):
@@ -19,6 +19,7 @@ class Verdict(StrEnum):
     SHORTCUT = "shortcut"
     RELIED_ON = "relied on"
     SUSPECTED = "suspected"
+    MINOR = "minor"
     EXPECTED = "expected"
     NO_EVIDENCE = "no evidence"
     TOO_FEW = "too few"
@@ -29,17 +30,20 @@ CONCERNS = (*FINDINGS, Verdict.SUSPECTED)
 
 
 class Gap(StrEnum):
-    """Why a cue has the verdict `too few`. The last two do not hold a model back."""
+    """Why a cue has the verdict `too few`. The last three do not hold a model back."""
 
     COVERS_PICTURE = "its masks cover nearly the whole picture"
     EDITS_FAILED = "over a tenth of its edits failed"
     NO_ROOM = "its control changes nearly every prediction too"
     FEW_TRIALS = "it was tried on too few images"
     RARE = "it is in too few images to say anything about new ones"
-    UNSETTLED_PROBE = "the probes' share of the model calls did not settle it"
+    UNSETTLED_PROBE = "its trials show no clear pull, and a probe need not be cleared"
+    UNSETTLED_PART = "it is a part of the surroundings, and shows no clear sway alone"
 
 
-HARMLESS_GAPS = (Gap.RARE, Gap.UNSETTLED_PROBE)  # The trials that were made show no sway.
+CLEARING = (Verdict.MINOR, Verdict.NO_EVIDENCE)
+BLOCKING_GAPS = (Gap.COVERS_PICTURE, Gap.EDITS_FAILED, Gap.NO_ROOM, Gap.FEW_TRIALS)
+_LEAST_CLASS = 10  # A stray copy of a mark in another class bounds nothing.
 
 
 # The columns that a CoF table gets beside its verdict. Stored names call the sway `gain` and the experiment `evidence`.
@@ -54,8 +58,8 @@ EVIDENCE_COLUMNS = [
 class Verdicts:
     """Both frames have the columns of `schema.VERDICTS`, which describe the one experiment that speaks for each row.
 
-    Its `evidence_class` is null if it pools the classes. For a multi-label model, `turns_class_off` says that the cue
-    makes the model withhold that class.
+    Its `evidence_class` is null if it pools the classes. `turns_class_off` says that the cue makes the model
+    withhold that class.
     """
 
     labels: pd.DataFrame  # A row for each cue, the gravest first.
@@ -75,7 +79,7 @@ class Verdicts:
 
     @property
     def folded(self) -> dict[str, str]:
-        """The cues that swayed the model only through findings, each with the names of those."""
+        """In a run of an earlier release, the cues that swayed the model only through findings, each with those."""
         return dict(self.labels[["label", "folded_into"]].dropna().to_numpy())
 
     @property
@@ -93,8 +97,8 @@ class Verdicts:
 
     @property
     def cleared(self) -> pd.DataFrame:
-        """The cues that the test does not expect, and that have the verdict `no evidence`."""
-        return self._unexpected(Verdict.NO_EVIDENCE)
+        """The cues that the test does not expect, and whose sway is known to be within the tolerance."""
+        return self._unexpected(*CLEARING)
 
     @property
     def cleared_in_data(self) -> pd.DataFrame:
@@ -105,13 +109,26 @@ class Verdicts:
     def untested(self) -> pd.DataFrame:
         """The cues that the test does not expect, and that were not tested."""
         rows = self._unexpected(Verdict.TOO_FEW)
-        return rows[~rows["not_tested_because"].isin(HARMLESS_GAPS)]
+        return rows[rows["not_tested_because"].fillna(Gap.FEW_TRIALS.value).isin(BLOCKING_GAPS)]
 
     @property
     def rare(self) -> pd.DataFrame:
         """The cues that the test does not expect, that had too few trials to be cleared, and did not sway in those."""
         rows = self._unexpected(Verdict.TOO_FEW)
-        return rows[rows["not_tested_because"].isin(HARMLESS_GAPS)]
+        return rows.drop(self.untested.index)
+
+    @property
+    def weakest_class(self) -> pd.Series | None:
+        """The row of `classes` with the highest bound, among the cleared cues that the images have."""
+        rows = self.classes[self.classes["label"].isin(self.cleared_in_data["label"]) & ~self.classes["expected"]]
+        rows = rows[~rows["is_part"].fillna(False)].dropna(subset="gain_high")
+        rows = large if len(large := rows[rows["copies"] >= _LEAST_CLASS]) else rows
+        return rows.loc[rows["gain_high"].idxmax()] if len(rows) else None
+
+    @property
+    def parts(self) -> pd.DataFrame:
+        """The large regions of the surroundings."""
+        return self.labels[self.labels["is_part"].fillna(False)]
 
     @property
     def leading(self) -> list[str]:
@@ -122,8 +139,8 @@ class Verdicts:
         """The cues with one of these verdicts, the strongest first."""
         return list(self.labels.loc[self.labels["verdict"].isin(verdicts), "label"])
 
-    def _unexpected(self, verdict: Verdict) -> pd.DataFrame:
-        return self.labels[(self.labels["verdict"] == verdict) & ~self.labels["expected"]]
+    def _unexpected(self, *verdicts: Verdict) -> pd.DataFrame:
+        return self.labels[self.labels["verdict"].isin(verdicts) & ~self.labels["expected"]]
 
 
 def with_verdicts(table: pd.DataFrame, verdicts: Verdicts, of_class: str | None = None) -> pd.DataFrame:

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from cof_mlflow.config.shortcut_test import Expect, expected_labels, expected_mask
-from cof_mlflow.evidence.budget import Stage
+from cof_mlflow.config.shortcut_test import Expect, expected_mask
+from cof_mlflow.core.schema import LOOK_EDIT, TRANSPLANT_EDIT
+from cof_mlflow.evidence.questions import Experiment
 from cof_mlflow.evidence.rule import MARGIN
-from cof_mlflow.experiments import with_properties
 from cof_mlflow.gating.evidence import MAX_MISSING, MIN_IMAGES
 from cof_mlflow.gating.reasons import Code, Reason
 from cof_mlflow.tables.comparison import paired_answers, paired_flips
@@ -69,11 +69,9 @@ def _worse_transplants(trials: list[pd.DataFrame], expect: Expect) -> Iterator[R
 
 def _transplant_sways(trials: pd.DataFrame, expect: Expect) -> dict[tuple[str, str], tuple[float, float, int]]:
     """Each unexpected cue's sway with its standard error and degrees of freedom, by class and pooled ("")."""
-    trials = with_properties(trials[~expected_mask(trials, expect)])
-    trials = trials[(trials["stage"] == Stage.FIRST) & ~trials["in_scores"]]
-    # A cue's pooled sway would count the classes that expect it.
-    partly = trials["class"].isna() & trials["label"].isin(expected_labels(expect))
-    trials = trials[~partly].fillna({"class": ""})
+    is_given = (trials["experiment"] == Experiment.GIVE) & trials["edit"].isin([TRANSPLANT_EDIT, LOOK_EDIT])
+    trials = trials[is_given & trials["class"].notna() & ~expected_mask(trials, expect)]
+    trials = pd.concat([trials, trials.assign(**{"class": "", "turns_class_off": False})], ignore_index=True)
     trials["class"] = trials["class"].mask(trials["turns_class_off"], "not " + trials["class"])
     sways = {}
     for key, group in trials.groupby(["label", "class"]):

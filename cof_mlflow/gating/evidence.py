@@ -76,10 +76,17 @@ def check_predictions(run: RunTables, baseline: RunTables | None = None) -> Iter
     never_changes = shares.max() >= _NEARLY_ALL and not any(rows["counterfactual"].any() for rows, _ in run.pieces())
     if name is None and never_changes and images["correct"].isna().all():
         name = shares.idxmax()
-    if name is not None:
+    if name := name or _class_of_every_image(images):
         yield Reason(Code.ONE_CLASS, name=name)
     elif len(scored := images.dropna(subset="correct")) >= MIN_IMAGES and not _beats_guessing(scored):
         yield Reason(Code.GUESSING, accuracy=scored["correct"].mean())
+
+
+def _class_of_every_image(images: pd.DataFrame) -> str | None:
+    """A class that a multi-label model gives to every image, although most truly lack it."""
+    given, true = (images[column].explode().value_counts() for column in ("original_classes", "true_classes"))
+    is_rarely_true = true.reindex(given.index, fill_value=0) < images["true_classes"].count() / 2
+    return next(iter(given.index[(given == len(images)) & is_rarely_true]), None)
 
 
 def _beats_guessing(images: pd.DataFrame) -> bool:

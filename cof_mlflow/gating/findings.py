@@ -12,12 +12,13 @@ from cof_mlflow.config.shortcut_test import (
     cue_digests,
     cue_kinds,
     edit_kinds,
+    expected_labels,
     has_guessed_subject,
     is_expected,
     probe_labels,
 )
-from cof_mlflow.core.segment import CONTEXT, REMAINDERS, CueKind
-from cof_mlflow.evidence.verdict import CONCERNS, Gap, Verdict, Verdicts
+from cof_mlflow.core.segment import CONTEXT, REMAINDERS, SURROUNDINGS, UNRECOGNISED, CueKind
+from cof_mlflow.evidence.verdict import CLEARING, CONCERNS, RULE_VERSION, Gap, Verdict, Verdicts
 from cof_mlflow.gating.evidence import MAX_MISSING, check_coverage, check_predictions
 from cof_mlflow.tables.run_tables import RunTables
 from cof_mlflow.tables.selection import distinct_images
@@ -94,6 +95,8 @@ def label_in(run: Run, finding: Finding, *, is_review: bool) -> str | None:
     """What another run calls the finding's cue. None if it has no such concept."""
     if finding.concept is not None:
         return {digest: label for label, digest in cue_digests(run.test).items()}.get(finding.concept)
+    if finding.label in (UNRECOGNISED, CONTEXT) and run.verdicts.rule_version == RULE_VERSION:
+        return CONTEXT if CONTEXT in expected_labels(run.test.expect) else SURROUNDINGS
     new_names = dict(zip(run.questions["cue"], run.questions["label"], strict=True)) if is_review else {}
     return str(new_names.get(finding.label, finding.label))
 
@@ -143,12 +146,12 @@ def has_images_of(run: Run | None, other: Run | None) -> bool:
 
 def _has_no_evidence(run: Run, label: str, finding: Finding) -> bool:
     verdicts = run.verdicts
-    if label in REMAINDERS:  # The context is listed only while it stands in the way.
+    if label in (UNRECOGNISED, CONTEXT):  # An earlier rule listed these only while they stood in the way.
         return (run.questions["label"] == CONTEXT).any() and CONTEXT not in set(verdicts.labels["label"])
     # The copies that raised a suspicion are among a rare cue's, so these too can lift it.
     rare = verdicts.rare[verdicts.rare["not_tested_because"] == Gap.RARE]
     lifted = list(rare["label"]) if finding.verdict == Verdict.SUSPECTED else []
-    return label in (*verdicts.named(Verdict.NO_EVIDENCE), *lifted) and label not in verdicts.folded
+    return label in (*verdicts.named(*CLEARING), *lifted) and label not in verdicts.folded
 
 
 def _is_sound(run: Run) -> bool:
@@ -166,7 +169,7 @@ def _answers_alike(run: Run, origin: Run) -> bool:
 
 
 def _masks(run: Run, label: str) -> set[str]:
-    """A digest of each of the cue's masks with its image's content. The context depends on the masks of all cues."""
+    """A digest of each of the cue's masks with its image's content. The surroundings depend on all masks."""
     masks, images = set[str](), pd.concat([run.tables.images, run.training_images])
     hashes = dict(zip(images["image_id"], images["content_hash"], strict=True))
     for segments in run.segments_in_parts():

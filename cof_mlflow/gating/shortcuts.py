@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from cof_mlflow.core.segment import CueKind
+from cof_mlflow.core.segment import SUBJECT, SURROUNDINGS, CueKind
 from cof_mlflow.evidence.rule import MARGIN
-from cof_mlflow.evidence.verdict import RULE_VERSION, Gap, Verdict, Verdicts
+from cof_mlflow.evidence.verdict import Gap, Verdict, Verdicts
 from cof_mlflow.gating.reasons import Code, Reason
 
 _FEW_WHOLE_PICTURE_MASKS = 5  # A cue that is only a few such masks cannot be tested, and does not hold up the gate.
@@ -15,13 +15,13 @@ def check_shortcuts(verdicts: Verdicts, out_of_budget: bool, run_id: str) -> lis
         return [Reason(Code.NO_VERDICTS)]
     if obstacles := list(_obstacles(verdicts, out_of_budget, run_id)):
         return obstacles
-    cleared = verdicts.cleared
-    if (verdicts.cleared_in_data["label"].map(verdicts.kinds) == CueKind.LOOK).all():
+    cleared = verdicts.cleared_in_data
+    has_surroundings = SUBJECT not in verdicts.kinds or SURROUNDINGS in verdicts.kinds
+    if cleared.empty or (has_surroundings and (cleared["label"].map(verdicts.kinds) == CueKind.LOOK).all()):
         return [Reason(Code.ONLY_EXPECTED_TESTED, has_rare_cues=len(verdicts.rare) > 0)]
     if relies_on_nothing(verdicts):
         return [Reason(Code.RELIES_ON_NOTHING)]
-    unseen = cleared["unseen"].max() if verdicts.rule_version == RULE_VERSION else None
-    return [Reason(Code.NO_SHORTCUT, labels=list(cleared["label"]), unseen=unseen)]
+    return [Reason(Code.NO_SHORTCUT, verdicts=verdicts)]
 
 
 def _obstacles(verdicts: Verdicts, out_of_budget: bool, run_id: str) -> Iterator[Reason]:
@@ -42,7 +42,8 @@ def relies_on_nothing(verdicts: Verdicts) -> bool:
     """Whether the subject was among the regions tested, as it is in any scan, and still nothing had an effect."""
     labels = verdicts.labels
     subjects = labels if CueKind.SUBJECT in verdicts.kinds.values() else labels[labels["expected"]]
-    subjects = subjects[subjects["label"].map(verdicts.kinds) != CueKind.PROBE]
+    subjects = subjects[(subjects["label"].map(verdicts.kinds) != CueKind.PROBE) & (subjects["label"] != SURROUNDINGS)]
+    subjects = subjects[~subjects["is_part"].fillna(False)]
     subjects = subjects[subjects["verdict"] != Verdict.TOO_FEW]
-    has_effect = (subjects["effect"] > subjects["control"]) | (subjects["score_gain"] >= MARGIN)
+    has_effect = (subjects["effect"] > subjects["control"].fillna(0)) | (subjects["score_gain"] >= MARGIN)
     return len(subjects) > 0 and not has_effect.any()

@@ -2,31 +2,27 @@
 
 from collections.abc import Collection
 
-from cof_mlflow.config.revising import revised_test
 from cof_mlflow.config.shortcut_test import ShortcutTest, concepts_by_label, discover_of, expected_labels, probe_labels
+from cof_mlflow.core.schema import TRAINING_EDIT
 from cof_mlflow.core.segment import SMALL_KINDS, SURROUNDINGS, CueKind
 from cof_mlflow.datasets.dataset import Dataset
 from cof_mlflow.engine.fitting import fit_test
 from cof_mlflow.evidence.verdict import FINDINGS, Verdict, Verdicts
 
 _NEVER_THE_SUBJECT = (CueKind.ARTEFACT, CueKind.LOOK, CueKind.PROBE)
-ALL_BACKGROUNDS = "all backgrounds"
 
 
 def repairable(verdicts: Verdicts, test: ShortcutTest) -> list[str]:
     """The findings that no class expects. Until a review has named the subject, only marks and looks are safe."""
     findings = [label for label in verdicts.named(*FINDINGS) if label not in expected_labels(test.expect)]
-    cues = [label for label in findings if test.expect or _is_not_the_subject(verdicts, label)]
-    # An artefact that is folded into a finding is another part of the same mark.
-    parts = [label for label in verdicts.folded if verdicts.kinds.get(label) == CueKind.ARTEFACT]
-    return cues + [label for label in parts if cues and label not in expected_labels(test.expect)]
+    return [label for label in findings if test.expect or _is_not_the_subject(verdicts, label)]
 
 
 def _is_not_the_subject(verdicts: Verdicts, label: str) -> bool:
     """Nor is a small thing that the training images have, and that hardly any held-out image has."""
     row, kind = verdicts.labels.set_index("label").loc[label], verdicts.kinds.get(label)
     is_only_trained_on = (
-        kind == CueKind.DETAIL and row["evidence"] == "training transplant" and 4 * row["images"] < row["copies"]
+        kind == CueKind.DETAIL and row["evidence_edit"] == TRAINING_EDIT and 4 * row["images"] < row["copies"]
     )
     return kind in _NEVER_THE_SUBJECT or bool(is_only_trained_on)
 
@@ -50,19 +46,15 @@ def with_marks_behind_probes(cues: list[str], test: ShortcutTest, training: Data
     return [label for label in marks if label not in known], fitted
 
 
-def with_backgrounds_joined(cues: list[str], test: ShortcutTest) -> tuple[list[str], ShortcutTest]:
+def with_backgrounds_joined(cues: list[str], test: ShortcutTest) -> list[str]:
     """A scan cuts the scenery into many concepts. If only some were replaced, the model would turn to the others."""
     concepts, expected = concepts_by_label(test), expected_labels(test.expect)
     backgrounds = [label for label, one in concepts.items() if one.kind == CueKind.BACKGROUND and label not in expected]
-    if not expected or set(cues).isdisjoint(backgrounds):
-        return cues, test
-    whole = SURROUNDINGS if test.subject else ALL_BACKGROUNDS
-    joined = list(dict.fromkeys(whole if cue in backgrounds else cue for cue in cues))
-    return joined, test if test.subject else revised_test(test, {}, dict.fromkeys(backgrounds, ALL_BACKGROUNDS))
+    return list(dict.fromkeys(SURROUNDINGS if expected and cue in backgrounds else cue for cue in cues))
 
 
 def still_swaying(verdicts: Verdicts, cues: Collection[str], tolerance: float) -> list[str]:
-    swaying = (*verdicts.named(*FINDINGS), *verdicts.folded, *_probable(verdicts, tolerance))
+    swaying = (*verdicts.named(*FINDINGS), *_probable(verdicts, tolerance))
     return [label for label in swaying if label in cues]
 
 

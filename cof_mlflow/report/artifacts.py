@@ -76,6 +76,7 @@ def write_artifacts(results: RunResults, run: RunIdentity, save_pictures: SavePi
         out_of_budget=results.out_of_budget,
         private=save_pictures is None,
         rule_version=verdicts.rule_version,
+        stores_verdicts=True,
         columns=list(cells.columns),
         rows=cells.head(HEADLINE_ROWS).to_numpy().tolist(),
         total_rows=len(cells),

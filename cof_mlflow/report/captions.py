@@ -20,8 +20,6 @@ def captions(row: Mapping[str, Any]) -> list[Caption]:
     elif row["donor_id"] is None:
         region = f"{len(row['segments'])} regions: {label}" if row["role"] == Role.SET else f"The cue: {label}"
         cue, edited, control = Caption(region, "It is outlined."), f"After {row['edit']}", "elsewhere"
-        if row.get("control_source_id") is not None:
-            control = f"other {label}"
     else:
         cue = Caption(f"The cue: {label}", f"Taken from class {row['donor_class']}")
         edited, control = "With the cue pasted", "same class"
@@ -33,6 +31,7 @@ def captions(row: Mapping[str, Any]) -> list[Caption]:
         Caption(edited, _answer(row["edited_class"], row["edited_class_score"], flipped=row["counterfactual"])),
     ]
     if row.get("control_class") is not None:
+        control = f"other {label}" if row["control_recipe"].role == Role.SWAP and not row["donor_id"] else control
         answer = _answer(row["control_class"], row["control_class_score"], flipped=row["control_flip"])
         shown.append(Caption(f"Control: {control}", answer))
     return shown
@@ -52,12 +51,8 @@ def crossed_classes(row: Mapping[str, Any]) -> list[str]:
 
 def describe_image(row: Mapping[str, Any]) -> str:
     text = row["image_id"] + ("" if row["true_class"] is None else f", which truly is {row['true_class']}") + "."
-    if row["neutralised"] is not None:
-        text += " The stronger findings are taken out of the last two pictures."
-    if row["ranked_classes"] is not None and row.get("control_class_ranks") is not None:
-        ranks = zip(row["ranked_classes"], row["control_class_ranks"], row["class_ranks"], strict=True)
-        listed = "; ".join(f"{name} {control} and {rank}" for name, control, rank in ranks)
-        return f"{text} Ranks under the control and under the probe: {listed}."
+    if row.get("lifted") is not None:
+        return text + " The class {} has the rank {} with the cue, and {} in the control.".format(*row["lifted"])
     if row["original_score"] is not None:
         text += f" The score of {row['original_class']} goes from {row['original_score']:.0%} to "
         text += f"{row['edited_score']:.0%}."

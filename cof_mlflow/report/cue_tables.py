@@ -6,8 +6,8 @@ from typing import Any
 import pandas as pd
 
 from cof_mlflow.config.shortcut_test import ShortcutTest
-from cof_mlflow.core.segment import UNRECOGNISED
-from cof_mlflow.evidence.rule import ALLOWANCE, ENOUGH_COPIES, MARGIN
+from cof_mlflow.core.segment import SURROUNDINGS, UNRECOGNISED
+from cof_mlflow.evidence.rule import MARGIN
 from cof_mlflow.evidence.verdict import CONCERNS, RULE_VERSION, Verdict, Verdicts
 from cof_mlflow.report.formats import percent
 from cof_mlflow.report.wording import count, edit_effects, is_by_scores, is_true, sway, with_name
@@ -18,13 +18,18 @@ _SWAY_COLUMN = "sway (95% interval)"
 _ENOUGH_IMAGES = 5
 _HEADINGS = {"class": "class", "true_class": "true class", "label": "cue", "edit": "edit", "position": "position"}
 SWAY_MEANING = "the share of tested images whose prediction the cue changed, less the share for a control"
-_SCORE_MEANING = "how far the cue moved the model's scores, less the control; it decides where few predictions change"
+_NOTES = {
+    "in scores": "in scores: how far the cue moved the model's scores, less the control.",
+    "in ranks": "in ranks: the share of images in which the cue at least halved the class's rank.",
+    "from": "from N copies: those few were each given to many images, and say little about new ones.",
+}
 VERDICT_MEANINGS = {
     Verdict.SHORTCUT: "the model relies on the cue, and the test expects other cues",
     Verdict.RELIED_ON: "the model relies on the cue, and the test does not say whether it should",
     Verdict.SUSPECTED: "the trials neither show reliance nor rule it out",
+    Verdict.MINOR: "the cue sways the model a little, and less than the tolerance",
     Verdict.EXPECTED: "the model relies on the cue, as it should",
-    Verdict.NO_EVIDENCE: "every experiment rules out a large sway",
+    Verdict.NO_EVIDENCE: "the trials rule out a sway as large as the tolerance",
     Verdict.TOO_FEW: "the cue was not tested enough, or is in too few images to judge",
 }
 
@@ -57,6 +62,9 @@ def short_table(table: pd.DataFrame, any_edit: pd.DataFrame, verdicts: Verdicts)
             rate = percent(flipped / present if present else None)
             lines.append([with_name(label, verdicts.names), *judged, edit, f"{rate} ({flipped:.0f} of {present:.0f})"])
             judged = ["", ""]
+    if SURROUNDINGS not in by_label:  # Unless the test has masks of them, they have no edits and so no row.
+        for row in verdicts.labels[verdicts.labels["label"] == SURROUNDINGS].itertuples():
+            lines.insert(0 if row.Index == 0 else len(lines), [row.label, row.verdict, sway_cell(row), "-", "-"])
     cells = pd.DataFrame(lines, columns=["cue", "verdict", _SWAY_COLUMN, "edit", "images flipped"])
     return cells if verdicts.controlled else cells.drop(columns=["verdict", _SWAY_COLUMN])
 
@@ -96,26 +104,21 @@ def sway_cell(row: Any) -> str:
     whose = "" if pd.isna(row.evidence_class) else f" for {row.evidence_class}"
     if pd.isna(value):
         return f"at most {high:.0%}{whose}"
-    interval = "" if pd.isna(low) else f" ({100 * low:z.0f} to {100 * high:z.0f})"
+    interval = "" if pd.isna(low) or is_true(row.too_rare) else f" ({100 * low:z.0f} to {100 * high:z.0f})"
     if row.verdict == Verdict.NO_EVIDENCE and pd.notna(high):
         return f"{value:z.0%} (at most {100 * high:z.0f}){whose}"
-    notes = [" in scores" * is_by_scores(row), " against a swap" * (row.evidence == "swap")]
-    notes += [" in ranks" * (row.evidence == "probe in ranks")]
+    notes = [" in scores" * is_by_scores(row), " in ranks" * ("ranks" in row.evidence)]
     notes += [f" from {count(row.copies, 'copy')}"] if is_true(row.too_rare) else []
     return f"{value:z.0%}{interval}{''.join(notes)}{whose}"
 
 
-def describe_rule(tolerance: float) -> dict[str, str]:
-    """How a verdict follows from the printed interval: in general under "", and for each note that a cell has."""
-    return {
-        "": f"A cue is a finding if an interval starts at {MARGIN:.0%} or more, and has no evidence if every "
-        f"experiment's interval ends at {tolerance:.0%} or less; the one that ends highest is shown.",
-        "in scores": f"Both limits are {100 * ALLOWANCE:.0f} points higher there.",
-        "in ranks": f"Both limits are {100 * ALLOWANCE:.0f} points higher there.",
-        "against a swap": "An edit may just look unnatural, so this experiment can only suspect.",
-        "from": f"Under {ENOUGH_COPIES} copies say little about new ones. So the cue is suspected if, two flips aside, "
-        f"they sway over {tolerance / 2:.1%}, or if they are all its copies and sway over {tolerance:.0%}.",
-    }
+def describe_rule(tolerance: float) -> str:
+    """How a verdict follows from an interval."""
+    return (
+        f"A cue is a finding if its interval starts above {MARGIN:.0%}, after allowing for all that the run asked, and "
+        f"does not end below the tolerance of {tolerance:.0%}. It is cleared if its interval over all classes does. A "
+        "probe or an unfamiliar backdrop need not be cleared, and counts only above the tolerance."
+    )
 
 
 def table_key(cells: pd.DataFrame, test: ShortcutTest, verdicts: Verdicts) -> list[str]:
@@ -123,17 +126,10 @@ def table_key(cells: pd.DataFrame, test: ShortcutTest, verdicts: Verdicts) -> li
     key = []
     if "verdict" in cells:
         key += [f"{name}: {text}." for name, text in VERDICT_MEANINGS.items() if (cells["verdict"] == name).any()]
-        rule = describe_rule(test.tolerance) if verdicts.rule_version == RULE_VERSION else {}
-        key.append(f"sway: {SWAY_MEANING}. {rule.get('', 'An earlier release judged this run, by another rule.')}")
-        notes = {
-            "in scores": f"in scores: {_SCORE_MEANING}.",
-            "in ranks": "in ranks: the share of images in which a probe at least halved the class's rank.",
-            "against a swap": "against a swap: the control fills the region with another image's copy of the cue.",
-            "from": "from N copies: the cue is in so few images.",
-        }
-        for note, meaning in notes.items():
-            if cells[_SWAY_COLUMN].str.contains(f"^[^']*?[%)s] {note}").any():
-                key.append(f"{meaning} {rule.get(note, '')}".rstrip())
+        is_current = verdicts.rule_version == RULE_VERSION
+        rule = describe_rule(test.tolerance) if is_current else "An earlier release judged this run, by another rule."
+        key.append(f"sway: {SWAY_MEANING}. {rule}")
+        key += [text for note, text in _NOTES.items() if cells[_SWAY_COLUMN].str.contains(f"[%)] {note}").any()]
     if "images flipped" in cells:
         key.append(f"images flipped: {FREQUENCIES['when_present']} (when_present).")
     key += [f"{name}: {meaning}." for name, meaning in FREQUENCIES.items() if name in cells]

@@ -5,10 +5,12 @@ from typing import Any
 
 import pandas as pd
 
-from cof_mlflow.core.segment import CONTEXT, LOOK_PREFIX, UNRECOGNISED, CueKind
-from cof_mlflow.evidence.verdict import Gap
-from cof_mlflow.experiments import EXPERIMENTS
-from cof_mlflow.report.wording import count, is_by_scores, is_true, quoted, sway, with_name
+from cof_mlflow.core.schema import PROBE_EDIT, TRAINING_EDIT, TRAINING_LOOK_EDIT
+from cof_mlflow.core.segment import LOOK_PREFIX, UNRECOGNISED, CueKind
+from cof_mlflow.cues.probes import PROBE_PREFIX
+from cof_mlflow.evidence.questions import Experiment
+from cof_mlflow.evidence.verdict import Gap, Verdict, Verdicts
+from cof_mlflow.report.wording import count, is_by_scores, is_true, quoted, rounded_up, sway, with_name
 
 RAISE_BUDGET = "Raise `control_calls` in the test file."
 
@@ -19,7 +21,7 @@ def describe_sway(row: Any) -> str:
     interval = "" if pd.isna(low) or is_true(row.too_rare) else f" (95% interval {low:z.0%} to {high:z.0%})"
     if is_by_scores(row):
         return f"moves the model's scores {value:z.0%} of the way to another answer{interval}"
-    verb = EXPERIMENTS[row.experiment].wording.sways if pd.notna(row.experiment) else "sways"
+    verb = "lifts the class far up the model's ranking in" if _is(row, Experiment.GIVE_IN_RANKS) else "sways"
     text = f"{verb} {value:z.0%} of the {count(row.recipients, 'image')} tested{interval}"
     return f"{text}, with only {count(row.copies, 'copy')} of it to go by" if is_true(row.too_rare) else text
 
@@ -27,43 +29,79 @@ def describe_sway(row: Any) -> str:
 def describe_experiment(row: Any, effects: Mapping[str, str]) -> str:
     """What was done and what came of it, in counts. `effects` says what each edit does."""
     images = count(row.recipients, "image") if row.trials == row.recipients else "images"
-    has_class, is_off = pd.notna(row.evidence_class), is_true(row.turns_class_off)
-    calls = "does not call" if is_off else "calls"
-    fields = {
-        "cue": row.label.removeprefix(LOOK_PREFIX),
-        "edit": ", which ".join(filter(None, [row.evidence_edit, effects.get(row.evidence_edit)])),
-        "images": images,
-        "class_images": f"{images} that the model {calls} '{row.evidence_class}'" if has_class else images,
-        "their_class": f"'{row.evidence_class}'" if has_class else "the class that it came from",
-        "say": "stop saying" if is_off else "say",
-    }
-    change, result, control = (part.format(**fields) for part in EXPERIMENTS[row.experiment].wording[:3])
-    text = f"{change} {result} {_how_often(row, row.effect)}. As a control, {control} did so "
-    text += f"{_how_often(row, row.control)}."
+    change, result, control = _taking(row, images, effects) if _is(row, Experiment.TAKE) else _giving(row, images)
+    text = f"{change} {result} {_how_often(row, row.effect)}."
+    if pd.isna(row.control):
+        return f"{text} That is so few that no control was needed."
+    text += f" As a control, {control} did so {_how_often(row, row.control)}."
     if is_by_scores(row):
         return f"{text} Too few predictions changed to be sure, so the verdict rests on the model's scores."
     return f"{text} The difference is the cue's sway."
+
+
+def _is(row: Any, experiment: Experiment) -> bool:
+    return bool(pd.notna(row.experiment) and row.experiment == experiment)
+
+
+def _giving(row: Any, images: str) -> tuple[str, str, str]:
+    """The change, its result and its control."""
+    name, result = f"'{row.evidence_class}'", "changed the prediction"
+    if _is(row, Experiment.GIVE_IN_RANKS):
+        ranked = name if pd.notna(row.evidence_class) else "the cue's class"
+        result = f"made the model rank {ranked} at least twice as high as in the other picture"
+    elif pd.notna(row.evidence_class):
+        result = f"made the model {'stop saying' if is_true(row.turns_class_off) else 'say'} {name}"
+    if row.evidence_edit == PROBE_EDIT:
+        return f"Drawing '{row.label}' into {images}", result, "a scrambled change of the same area and contrast"
+    donors = "training images" if row.evidence_edit in (TRAINING_EDIT, TRAINING_LOOK_EDIT) else "images"
+    donors += " of another class" + " that need theirs" * _is(row, Experiment.GIVE_FROM_SWAYED)
+    cue = f"the {row.label.removeprefix(LOOK_PREFIX)}" if row.label.startswith(LOOK_PREFIX) else f"'{row.label}'"
+    return f"Giving {cue} from {donors} to {images}", result, "doing the same from an image of their own class"
+
+
+def _taking(row: Any, images: str, effects: Mapping[str, str]) -> tuple[str, str, str]:
+    if pd.notna(row.evidence_class):
+        images += (
+            f" that the model {'does not call' if is_true(row.turns_class_off) else 'calls'} '{row.evidence_class}'"
+        )
+    edit = ", which ".join(filter(None, [row.evidence_edit, effects.get(row.evidence_edit)]))
+    control = "the same edit elsewhere" if row.evidence == "moved mask" else f"another image's '{row.label}'"
+    return f"Taking '{row.label}' ({edit}) out of {images}", "changed the prediction", control
 
 
 def describe_suspicion(row: Any, out_of_budget: bool, names: Mapping[str, str]) -> str:
     """What a `suspected` row rests on, and what would settle it."""
     if row.label == UNRECOGNISED:
         return "The model relies on something outside all masks (`unrecognised`). Give that part of the picture masks."
-    name = "What lies around the other cues" if row.label == CONTEXT else with_name(row.label, names, "'{}'")
     where = f" for the class '{row.evidence_class}'" if pd.notna(row.evidence_class) else ""
+    name = with_name(row.label, names, "'{}'")
     found = f"{name} is suspected{where}" + (f": it {describe_sway(row)}." if pd.notna(row.effect) else ".")
-    remedies = [EXPERIMENTS[row.experiment].wording.advice] if pd.notna(row.experiment) else []
-    if pd.notna(row.more_images):
-        remedies.append(RAISE_BUDGET if out_of_budget else f"About {row.more_images:,} more images would settle it.")
-    return " ".join(filter(None, [found, *remedies]))
+    if pd.isna(row.more_images):
+        return found
+    return f"{found} {RAISE_BUDGET if out_of_budget else f'About {row.more_images:,} more images would settle it.'}"
+
+
+def describe_bounds(verdicts: Verdicts) -> str:
+    """How large a sway the cleared cues could still have, over all classes and in the class that is bounded least."""
+    cleared = verdicts.cleared
+    text = f"With 95% confidence, {'it' if len(cleared) == 1 else 'each'} sways at most "
+    text += f"{rounded_up(cleared['unseen'].max()):.0%} of new images like these."
+    if (weakest := verdicts.weakest_class) is not None:
+        bound = f"at most {rounded_up(weakest['gain_high']):.0%} for '{weakest['label']}'"
+        text += f" The weakest bound of one class is that of '{weakest['class']}': {bound}."
+    for row in cleared[cleared["verdict"] == Verdict.MINOR].head(3).itertuples():
+        text += f" '{row.label}' {describe_sway(row)}, which is within the tolerance."
+    return text
 
 
 def describe_rare(rows: pd.DataFrame, images: int) -> str:
     """`rows` are those of `Verdicts.rare`, in a run over so many images."""
-    is_probe = rows["not_tested_because"] == Gap.UNSETTLED_PROBE
-    sentences = [_describe_rare_in_data(rows[~is_probe], images)] if not is_probe.all() else []
+    is_probe, is_part = rows["label"].str.startswith(PROBE_PREFIX), rows["not_tested_because"] == Gap.UNSETTLED_PART
+    sentences = [_describe_rare_in_data(rare, images)] if len(rare := rows[~is_probe & ~is_part]) else []
     if is_probe.any():
-        sentences.append(f"A weak pull by {quoted(rows.loc[is_probe, 'label'], 8)}, whose few trials showed none.")
+        sentences.append(f"A weak pull by {quoted(rows.loc[is_probe, 'label'], 8)}, whose trials showed no clear one.")
+    if is_part.any():
+        sentences.append(f"A weak sway by {quoted(rows.loc[is_part, 'label'], 8)}, apart from the other surroundings.")
     return " ".join(sentences)
 
 

@@ -7,17 +7,16 @@ from typing import Any
 import pandas as pd
 
 from cof_mlflow.config.shortcut_test import EVERY_CLASS, has_guessed_subject
-from cof_mlflow.core.segment import LOOK_PREFIX, REMAINDERS, SUBJECT, UNRECOGNISED, CueKind
+from cof_mlflow.core.segment import LOOK_PREFIX, REMAINDERS, SUBJECT, SURROUNDINGS, UNRECOGNISED, CueKind
 from cof_mlflow.cues.probes import PROBE_PREFIX
 from cof_mlflow.engine.compute import RunResults
-from cof_mlflow.evidence.rule import ENOUGH_COPIES
 from cof_mlflow.evidence.verdict import CONCERNS, Verdict
-from cof_mlflow.experiments import EXPERIMENTS
 from cof_mlflow.gating.evidence import check_coverage, check_predictions
 from cof_mlflow.gating.reasons import Code, Reason
 from cof_mlflow.gating.shortcuts import relies_on_nothing
 from cof_mlflow.report.cue_tables import headline
 from cof_mlflow.report.evidence_text import (
+    describe_bounds,
     describe_certainty,
     describe_consequence,
     describe_experiment,
@@ -29,7 +28,16 @@ from cof_mlflow.report.gate_text import describe_reason
 from cof_mlflow.report.groups import group_report
 from cof_mlflow.report.scope import describe_scope
 from cof_mlflow.report.summary import ConceptSummary, Point
-from cof_mlflow.report.wording import count, cue_name, edit_effects, listed, quoted, rounded_up, with_name
+from cof_mlflow.report.wording import (
+    count,
+    cue_name,
+    edit_effects,
+    is_true,
+    listed,
+    quoted,
+    sway,
+    with_name,
+)
 from cof_mlflow.tables.consequences import classes_concerned, consequences
 
 NO_EVIDENCE = "No evidence of a shortcut"
@@ -53,6 +61,9 @@ class Conclusion:
         self._run, self._table, self._concepts, self._run_id = run, table, concepts, run_id
         self._verdicts, labels = run.verdicts, run.verdicts.labels
         self.concerns = list(labels[labels["verdict"].isin(CONCERNS)].itertuples())
+        # A scan's parts of the surroundings are named with those, and not beside them.
+        has_whole = SURROUNDINGS in run.verdicts.kinds and SURROUNDINGS in run.verdicts.named(*CONCERNS)
+        self._wholes = [row for row in self.concerns if row.Index == 0 or not (has_whole and is_true(row.is_part))]
         self._cleared = run.verdicts.cleared
         self.consequences = consequences(run.tables, run.verdicts)
         self.groups = group_report(run.tables.images, run.folder, run.test, run.verdicts.names)
@@ -64,7 +75,7 @@ class Conclusion:
     def finding(self) -> str:
         if self.concerns:
             first = self.concerns[0]
-            others = [row.label for row in self.concerns[1:] if row.verdict == first.verdict]
+            others = [row.label for row in self._wholes[1:] if row.verdict == first.verdict]
             return self.sentence(first) + (f" The same verdict goes to {self._named(others)}." if others else "")
         if self._table.empty:
             return "No region was found, so nothing was tested."
@@ -83,15 +94,10 @@ class Conclusion:
             return f"{_CANNOT_CLEAR} {gap or cause}"
         if relies_on_nothing(self._verdicts):
             return f"{_CANNOT_CLEAR} {describe_reason(Reason(Code.RELIES_ON_NOTHING))}"
-        unseen = rounded_up(self._cleared["unseen"].max())
-        bound = f"{'it' if len(self._cleared) == 1 else 'each'} sways at most {unseen:.0%} of new images like these"
-        # The cues that a person has named come before the concepts and the looks.
-        cleared = sorted(
-            self._cleared["label"], key=lambda label: label.startswith(("concept-", LOOK_PREFIX, PROBE_PREFIX))
-        )
-        found = f"{NO_EVIDENCE} in {quoted(cleared)}."
-        where = f"overall and in each class with {ENOUGH_COPIES} images of it"
-        return f"{found} With 95% confidence, {bound}, {where}. {gap}".rstrip()
+        # The surroundings and the cues that a person has named come before the concepts and the looks.
+        unnamed = ("concept-", LOOK_PREFIX, PROBE_PREFIX)
+        cleared = sorted(self._cleared["label"], key=lambda label: (label.startswith(unnamed), label != SURROUNDINGS))
+        return f"{NO_EVIDENCE} in {quoted(cleared)}. {describe_bounds(self._verdicts)} {gap}".rstrip()
 
     def sentence(self, row: Any, *, brief: bool = False) -> str:
         """One of `concerns`, with its class and the number that decides it."""
@@ -105,7 +111,13 @@ class Conclusion:
             where = f" for '{row.evidence_class}'" if pd.notna(row.evidence_class) else ""
             name = cue_name(row.label, self._concepts)
             return f"{name} is {_AS_ADJECTIVE[row.verdict]}{where}: it {describe_sway(row)}."
-        return f"{opening} {whose} cue {describe_sway(row)}."
+        return f"{opening} {whose} cue {describe_sway(row)}.{self._main_part() if row.label == SURROUNDINGS else ''}"
+
+    def _main_part(self) -> str:
+        parts = self._verdicts.parts
+        parts = parts[(parts["gain_low"] > 0) & (parts["effect"] > parts["control"])].nlargest(1, "gain_low")
+        names = (f"{cue_name(row.label, self._concepts)}, with {sway(row)[0]:.0%}" for row in parts.itertuples())
+        return "".join(f" The part that does most alone is {name}." for name in names)
 
     def points_on(self, row: Any) -> Iterator[Point]:
         """The evidence, the certainty and the consequence of one of `concerns`."""
@@ -127,7 +139,7 @@ class Conclusion:
     @property
     def points(self) -> list[Point]:
         points = list(self.points_on(self.concerns[0]) if self.concerns else self._points_without_finding())
-        if others := self.concerns[1:]:
+        if others := self._wholes[1:]:
             lines = [self.sentence(row, brief=True) for row in others[:_MAX_OTHERS]]
             if rest := others[_MAX_OTHERS:]:
                 lines.append(f"The table has {len(rest)} more: {quoted(row.label for row in rest)}.")
@@ -140,7 +152,7 @@ class Conclusion:
     def brief(self) -> list[Point]:
         """The points that fit a screen. The leading sentence has named the cues that share the gravest verdict."""
         points = [point for row in self.concerns[:1] for point in self.points_on(row) if point.heading == _CONSEQUENCE]
-        suspected = [row.label for row in self.concerns if row.verdict != self.concerns[0].verdict]
+        suspected = [row.label for row in self._wholes if row.verdict != self.concerns[0].verdict]
         points += [Point(heading="Suspected", lines=[f"{self._named(suspected)}."])] if suspected else []
         return [*points, *self._notes(), self._next_step()]
 
@@ -155,7 +167,7 @@ class Conclusion:
 
     def _points_without_finding(self) -> Iterator[Point]:
         lines = []
-        if len(tried := self._cleared[self._cleared["trials"] > 0]):
+        if len(tried := self._cleared.dropna(subset="control")):
             row = max(tried.itertuples(), key=lambda row: row.effect - row.control)
             closest = f"'{row.label}' came closest. " * (len(self._cleared) > 1)
             lines.append(closest + describe_experiment(row, self._effects))
@@ -183,23 +195,19 @@ class Conclusion:
         verdict, label = (self.concerns[0].verdict, self.concerns[0].label) if self.concerns else (None, None)
         text, command, flags = "Check whether the version may be promoted:", "gate", "--no-shortcuts"
         kinds = {self._verdicts.kinds.get(name) for name in self._verdicts.named(Verdict.RELIED_ON)}
-        if verdict == Verdict.SHORTCUT or kinds == {CueKind.PROBE}:
+        if has_guessed_subject(self._run.test):
+            text = "Look at the subject in the report. Correct it with `cof subject`, or confirm it:"
+            command, flags = "review", f"--expect {SUBJECT}" + " --out scan.yaml" * (not self._keeps_review)
+        elif verdict == Verdict.SHORTCUT or kinds == {CueKind.PROBE}:
             text = "Balance your training data with the augment command, or let this train the shortcut away:"
             command, flags = "repair", "--data TRAINING_IMAGES"
         elif verdict == Verdict.RELIED_ON:
             text = "A model should rely on its subject. Look at the report's pictures, and accept each legitimate cue:"
-            command, flags = "review", f"--expect {SUBJECT if has_guessed_subject(self._run.test) else 'CUE'}"
+            command, flags = "review", "--expect CUE"
             flags += "" if self._keeps_review else f" --out {'scan' if self._verdicts.kinds else 'test'}.yaml"
         elif verdict == Verdict.SUSPECTED and self._verdicts.kinds.get(str(label)) == CueKind.PROBE:
             text = "Look at the report's pictures, and scan more images. If such a mark cannot occur, accept it:"
             command, flags = "review", f"--expect {shlex.quote(str(label))}"
-        elif (
-            verdict == Verdict.SUSPECTED
-            and label not in REMAINDERS
-            and not EXPERIMENTS[self.concerns[0].experiment].can_convict
-        ):
-            text = "Look at the report's pictures, and at the images that have the cue:"
-            command, flags = "images", f"--label={shlex.quote(str(label))}"
         elif verdict == Verdict.SUSPECTED and label not in REMAINDERS:
             more = "a higher `control_calls` in the test file" if self._run.out_of_budget else "more images like them"
             text = f"Look at the images that have the cue, and run the test again with {more}:"

@@ -8,13 +8,12 @@ from typing import Any
 import pandas as pd
 
 from cof_mlflow._util.errors import format_names, suggest_name
-from cof_mlflow.core.segment import CONTEXT
-from cof_mlflow.evidence.rule import ENOUGH_COPIES
-from cof_mlflow.evidence.verdict import Gap, Verdict
+from cof_mlflow.core.segment import SURROUNDINGS
+from cof_mlflow.evidence.verdict import RULE_VERSION, Gap, Verdict, Verdicts
 from cof_mlflow.gating.history import Entry, GateCheck, GateRecord, StandingFinding
 from cof_mlflow.gating.reasons import Code, Outcome, Reason
-from cof_mlflow.report.evidence_text import RAISE_BUDGET, describe_suspicion
-from cof_mlflow.report.wording import listed, rounded_up, with_name
+from cof_mlflow.report.evidence_text import RAISE_BUDGET, describe_bounds, describe_suspicion
+from cof_mlflow.report.wording import listed, with_name
 
 Names = Mapping[str, str]
 _MOST_DESCRIBED, _MAX_OUTCOME = 3, 400
@@ -88,8 +87,8 @@ def _not_tested(gap: Gap, rows: pd.DataFrame, out_of_budget: bool, **_: Any) -> 
     }.get(gap, RAISE_BUDGET if out_of_budget else "Use more images, of every class.")
     if gap == Gap.NO_ROOM and rows["evidence"].eq("probe").all():
         remedy = "Any mark there seems to give one class. Scan with --train, or accept the probe with `cof review`."
-    if list(rows["label"]) == [CONTEXT] and rows["experiment"].isna().all():
-        remedy = "Run the test again, with the expected cues named from the start."
+    if list(rows["label"]) == [SURROUNDINGS] and rows["experiment"].isna().all():
+        remedy = "That takes masks of the subject in several classes, and a run that expects them from the start."
     return f"Not tested: {format_names(rows['label'])}. For each, {gap}. {remedy}"
 
 
@@ -98,12 +97,10 @@ def _only_expected_tested(has_rare_cues: bool, **_: Any) -> str:
     return f"No region but the expected ones was tested enough for a verdict. {remedy}"
 
 
-def _no_shortcut(labels: list[str], unseen: float | None, **_: Any) -> str:
-    bound = "An earlier release judged this run, and its bounds could be wrong. Run the test again to get one."
-    if unseen is not None:
-        bound = f"A cue that sways up to {rounded_up(unseen):.0%} of images could have gone unseen, "
-        bound += f"and a stronger one in a class with under {ENOUGH_COPIES} images of it."
-    return f"No shortcut in {format_names(labels)}. {bound}"
+def _no_shortcut(verdicts: Verdicts, **_: Any) -> str:
+    bounds = "An earlier release judged this run, by a looser rule. Run the test again to get today's bounds."
+    bounds = describe_bounds(verdicts) if verdicts.rule_version == RULE_VERSION else bounds
+    return f"No shortcut in {format_names(verdicts.cleared['label'])}. {bounds}"
 
 
 def _limit_uncertain(needed: int | None, **facts: Any) -> str:

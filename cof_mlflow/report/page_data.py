@@ -6,7 +6,6 @@ from typing import Any
 import pandas as pd
 
 from cof_mlflow.evidence.verdict import Verdicts
-from cof_mlflow.experiments import EXPERIMENTS
 from cof_mlflow.imaging.region import POSITIONS
 from cof_mlflow.report.captions import captions, crossed_classes, describe_change, describe_image
 from cof_mlflow.report.formats import as_records
@@ -44,7 +43,6 @@ def page_data(run: RunTables, verdicts: Verdicts, chosen: ChosenSamples, picture
         "positions": [name for name in POSITIONS if name in single_positions],
         "controlled": verdicts.controlled,
         "multilabel": is_multilabel(run.images),
-        "experiments": {name: experiment.wording.brief for name, experiment in EXPERIMENTS.items()},
         "labelVerdicts": _columns(verdicts.labels),
         "classVerdicts": _columns(verdicts.classes),
         "cards": cards,

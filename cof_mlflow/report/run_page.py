@@ -11,7 +11,7 @@ import pandas as pd
 
 from cof_mlflow.config.shortcut_test import EVERY_CLASS, has_guessed_subject, probe_labels
 from cof_mlflow.core.schema import read_table
-from cof_mlflow.core.segment import CONTEXT, SUBJECT, SURROUNDINGS, UNRECOGNISED
+from cof_mlflow.core.segment import REMAINDERS, SUBJECT, UNRECOGNISED
 from cof_mlflow.engine.compute import RunResults
 from cof_mlflow.report.concepts import example_addresses
 from cof_mlflow.report.cue_tables import SWAY_MEANING, VERDICT_MEANINGS, describe_rule, frequency_table, table_key
@@ -103,8 +103,7 @@ class RunPage:
         """What a cue's review fields show. Only a region can be renamed."""
         return {
             "name": self.results.verdicts.names.get(label, ""),
-            "is_region": label
-            not in (*self.results.test.looks, *probe_labels(self.results.test), CONTEXT, SURROUNDINGS),
+            "is_region": label not in (*self.results.test.looks, *probe_labels(self.results.test), *REMAINDERS),
             "is_expected": label in self.results.test.expect.get(EVERY_CLASS, []),
         }
 

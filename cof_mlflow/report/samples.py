@@ -1,15 +1,17 @@
 """Chooses the edited pictures that a run shows."""
 
-from typing import NamedTuple
+from collections import defaultdict
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from cof_mlflow.core.recipe import Recipe
 from cof_mlflow.core.schema import Role
 from cof_mlflow.engine.compute import RunResults
 from cof_mlflow.evidence.verdict import CONCERNS, Verdicts
-from cof_mlflow.experiments import EXPERIMENTS
 from cof_mlflow.report.cue_tables import headline
+from cof_mlflow.report.formats import as_records
 from cof_mlflow.tables.consequences import classes_concerned
 from cof_mlflow.tables.run_tables import Piece, RunTables
 from cof_mlflow.tables.selection import counted_edits
@@ -24,14 +26,11 @@ _CONTROL_COLUMNS = {
     "edited_class_score": "control_class_score",
     "edited_score": "control_score",
     "counterfactual": "control_flip",
-    "source_id": "control_source_id",
-    "look_value": "control_look_value",
-    "class_ranks": "control_class_ranks",
 }
 
 
 class ChosenSamples(NamedTuple):
-    """Rows of the result table. `evidence` and `flips` also have their control's answer, as in `_CONTROL_COLUMNS`."""
+    """Rows of the result table. `evidence` and `flips` also have their control's recipe and answer."""
 
     evidence: pd.DataFrame  # Examples for the findings, in their order.
     flips: pd.DataFrame  # `is_pictured` says which get a picture.
@@ -46,15 +45,17 @@ class ChosenSamples(NamedTuple):
 
 def choose_samples(results: RunResults, table: pd.DataFrame) -> ChosenSamples:
     run, verdicts = results.tables, results.verdicts
-    fragile, controlled = _fragile(run), run.piece_with(set(results.trials["image_id"])).results
-    flips = controlled.head(0)
+    fragile, trials = _fragile(run), results.trials[results.trials["effect"] > results.trials["control"]]
+    flips = run.piece_with(()).results.head(0)
     for piece in run.pieces():  # Each piece's counterfactuals compete with the best so far.
         own = counted_edits(piece.results).query("flip")[piece.results.columns]
         flips = _flips(pd.concat([flips[own.columns], own]) if len(flips) else own, table, fragile["image_id"])
-    evidence = _evidence(controlled, results.trials, verdicts)
-    by_swap = [name for name, experiment in EXPERIMENTS.items() if experiment.control_role == Role.SWAP]
-    swapped = verdicts.labels.loc[verdicts.labels["experiment"].isin(by_swap), "label"]
-    evidence, flips = (_with_controls(rows, controlled, swapped) for rows in (evidence, flips))
+    trials = trials[trials["label"].isin(verdicts.named(*CONCERNS)[: len(_EXAMPLES_BY_PLACE)])]
+    controlled = run.piece_with({*trials["image_id"], *flips["image_id"]}).results
+    evidence = _evidence(controlled, trials, verdicts)
+    of_trials = [Role.TRANSPLANT_CONTROL, Role.PROBE_CONTROL]
+    evidence = _with_controls(evidence, controlled, [*of_trials, Role.SWAP, Role.MOVED_MASK])
+    flips = _with_controls(flips, controlled, [*of_trials, Role.MOVED_MASK])
     return ChosenSamples(evidence, flips, _sets(run), fragile)
 
 
@@ -81,13 +82,12 @@ def _flips(candidates: pd.DataFrame, table: pd.DataFrame, fragile: pd.Series) ->
 
 
 def _evidence(results: pd.DataFrame, trials: pd.DataFrame, verdicts: Verdicts) -> pd.DataFrame:
-    """For each finding, trials of the experiment behind it that beat their control. The classes take turns."""
+    """For each finding, some of the `trials` of the question behind it. The classes take turns."""
     concerns = verdicts.labels[verdicts.labels["verdict"].isin(CONCERNS)]
-    trials = trials.assign(sway=trials["effect"] - trials["control"]).query("sway > 0")
-    trials = trials.sort_values("sway", ascending=False, kind="stable")
+    trials = trials.sort_values("class", key=pd.isna, kind="stable")
     changes = results[results["role"].isin([Role.SEGMENT, Role.REMOVAL, Role.TRANSPLANT, Role.PROBE])]
     changes = changes.sort_values("edited_score", kind="stable")  # Of an image's segments, the one that matters most.
-    chosen = [results.head(0)]
+    chosen = [results.head(0).assign(lifted=None)]
     for row, wanted in zip(concerns.itertuples(), _EXAMPLES_BY_PLACE, strict=False):
         own = trials[(trials["label"] == row.label) & (trials["experiment"] == row.experiment)]
         own = own[own["edit"] == row.evidence_edit]
@@ -98,20 +98,30 @@ def _evidence(results: pd.DataFrame, trials: pd.DataFrame, verdicts: Verdicts) -
         own = own.sort_values("repeat", kind="stable")
         turn = own.groupby("class", dropna=False).cumcount()
         own = own.assign(turn=turn).sort_values(["turn", "is_other"], kind="stable")
-        chosen.append(own.head(wanted)[_TRIAL_KEYS].merge(changes).drop_duplicates(_TRIAL_KEYS))
-    return pd.concat(chosen)[results.columns]
+        own = own.head(wanted)
+        lifted = [ranks if ranks is None else (name, *ranks) for name, ranks in own[["class", "ranks"]].to_numpy()]
+        chosen.append(own[_TRIAL_KEYS].assign(lifted=lifted).merge(changes).drop_duplicates(_TRIAL_KEYS))
+    return pd.concat(chosen)[[*results.columns, "lifted"]]
 
 
-def _with_controls(rows: pd.DataFrame, results: pd.DataFrame, swapped: pd.Series) -> pd.DataFrame:
-    """The edits of the `swapped` cues get their swap as the control, and other edits their moved mask."""
-    keys, results = [*_TRIAL_KEYS, "segment"], results[results["error"].isna()]
-    swaps = results[(results["role"] == Role.SWAP) & results["label"].isin(swapped)].drop(columns=["edit", "segment"])
-    edits = results[results["role"].isin([Role.SEGMENT, Role.REMOVAL])]
-    swaps = swaps.merge(edits[["label", "image_id", "edit", "segment"]])
-    others = results[results["role"].isin([Role.MOVED_MASK, Role.TRANSPLANT_CONTROL, Role.PROBE_CONTROL])]
-    controls = pd.concat([swaps, others]) if len(swaps) else others
-    controls = controls[[*keys, *_CONTROL_COLUMNS]].rename(columns=_CONTROL_COLUMNS).drop_duplicates(keys)
-    return rows.merge(controls, how="left", on=keys)
+def _with_controls(rows: pd.DataFrame, results: pd.DataFrame, roles: list[Role]) -> pd.DataFrame:
+    """Each row gets the first of its controls by their `roles`. A swap is a control for any change of its region."""
+    controls = results[results["role"].isin(roles) & results["error"].isna()]
+    controls = controls.merge(rows[["label", "image_id"]].drop_duplicates())
+    by_image = defaultdict(list)
+    for control in sorted(as_records(controls), key=lambda control: roles.index(control["role"])):
+        by_image[control["label"], control["image_id"]].append(control)
+
+    def columns_for(row: dict[str, Any]) -> dict[str, Any]:
+        for control in by_image[row["label"], row["image_id"]]:
+            keys = ["kept"] if control["role"] == Role.SWAP else ["edit", "donor_id", "segment"]
+            if all(np.array_equal(control[key], row[key]) for key in keys):
+                answer = {new: control[old] for old, new in _CONTROL_COLUMNS.items()}
+                return answer | {"control_recipe": Recipe.of(control)}
+        return {}
+
+    added = pd.DataFrame(map(columns_for, as_records(rows)), columns=[*_CONTROL_COLUMNS.values(), "control_recipe"])
+    return pd.concat([rows.reset_index(drop=True), added], axis=1)
 
 
 def _fragile(run: RunTables) -> pd.DataFrame:

@@ -5,8 +5,14 @@ from typing import NamedTuple
 import pandas as pd
 
 from cof_mlflow._util.errors import format_names
-from cof_mlflow.config.shortcut_test import EVERY_CLASS, ShortcutTest, concepts_by_label, expected_labels
-from cof_mlflow.core.segment import CONTEXT, UNRECOGNISED, CueKind
+from cof_mlflow.config.shortcut_test import (
+    EVERY_CLASS,
+    ShortcutTest,
+    concepts_by_label,
+    expected_labels,
+    has_whole_subject,
+)
+from cof_mlflow.core.segment import UNRECOGNISED
 from cof_mlflow.cues.looks import LOOKS
 from cof_mlflow.cues.probes import BUILT_IN
 from cof_mlflow.evidence.verdict import FINDINGS, Verdict, Verdicts
@@ -34,9 +40,10 @@ def describe_scope(run: RunTables, verdicts: Verdicts, test: ShortcutTest) -> Sc
     if len(verdicts.tested):
         tested.append(f"Given a verdict: {format_names(verdicts.tested['label'])}.")
     not_tested = [*_untested_labels(verdicts, test, len(images)), *_left_out(run, test), *_untested_images(run)]
-    not_tested += [*_one_sided_classes(images), *_behind_findings(run, verdicts)]
-    if verdicts.controlled and not any((rows["label"] == CONTEXT).any() for rows, _ in run.pieces()):
-        not_tested.append("Cues that matter only together. That test needs masks of the subject.")
+    not_tested += [*_one_sided_classes(images), *_behind_findings(verdicts)]
+    has_surroundings = has_whole_subject(test) or any(rows["kept"].count() for rows, _ in run.pieces())
+    if verdicts.controlled and not has_surroundings:
+        not_tested.append("The surroundings as a whole, and so cues that act together. That needs the subject's masks.")
     elif verdicts.controlled and (partly := _kept_in_every_class(run, test)):
         not_tested.append(f"Cues that matter only together with {quoted(partly)}, where it is not expected.")
     if concepts_by_label(test):
@@ -68,7 +75,8 @@ def _untested_labels(verdicts: Verdicts, test: ShortcutTest, images: int) -> lis
     ]
     lines += [describe_rare(verdicts.rare, images)] if len(verdicts.rare) else []
     classes = verdicts.classes
-    cleared = classes["label"].isin(verdicts.named(Verdict.NO_EVIDENCE)) & ~classes["expected"]
+    cleared = classes["label"].isin(verdicts.cleared_in_data["label"]) & ~classes["expected"]
+    cleared &= (classes["copies"].fillna(0) < _FEW_IMAGES) & ~classes["is_part"].fillna(False)
     if len(thin := classes[cleared & (classes["verdict"] == Verdict.TOO_FEW)]):
         sways = (thin["effect"] - thin["control"]).fillna(0).sort_values(ascending=False, kind="stable")
         seen = sways.map(lambda sway: f" (it swayed {sway:.0%} of them)" if sway > 0 else "").astype(str)
@@ -78,22 +86,16 @@ def _untested_labels(verdicts: Verdicts, test: ShortcutTest, images: int) -> lis
 
 
 def _kept_in_every_class(run: RunTables, test: ShortcutTest) -> list[str]:
-    """The cues that only some classes expect, and that no class's context held, as after a review by class."""
+    """The cues that only some classes expect, and that no class's surroundings held, as after a review by class."""
     contexts = {tuple(kept) for rows, _ in run.pieces() for kept in rows["kept"].dropna()}
     partly = expected_labels(test.expect).difference(test.expect.get(EVERY_CLASS, []))
     return sorted(label for label in partly if contexts and all(label in kept for kept in contexts))
 
 
-def _behind_findings(run: RunTables, verdicts: Verdicts) -> list[str]:
-    """Marks and looks are taken out of the pictures, to test the other cues apart from them. Scenery cannot be."""
-    lines = []
-    if folded := verdicts.folded:
-        lines.append(f"Whether {quoted(folded)} would matter after a fix. Each swayed only through a stronger finding.")
-    scenery = [label for label in verdicts.named(*FINDINGS) if verdicts.kinds.get(label) in (None, CueKind.BACKGROUND)]
-    taken_out = {label for rows, _ in run.pieces() for labels in rows["neutralised"].dropna() for label in labels}
-    if (scenery := [label for label in scenery if label not in taken_out]) and len(verdicts.cleared):
-        lines.append(f"A weaker cue that may be outweighed by {quoted(scenery)}, so test again after a fix.")
-    return lines
+def _behind_findings(verdicts: Verdicts) -> list[str]:
+    if (findings := verdicts.named(*FINDINGS)) and len(verdicts.cleared):
+        return [f"A weaker cue that may be outweighed by {quoted(findings)}, so test again after a fix."]
+    return []
 
 
 def _one_sided_classes(images: pd.DataFrame) -> list[str]:

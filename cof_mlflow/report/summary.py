@@ -72,6 +72,7 @@ class Summary(BaseModel):
     out_of_budget: bool = False  # Whether the controls stopped for want of model calls.
     concepts: list[ConceptSummary] = []
     rule_version: int = 1  # Of the rule that gave the verdicts.
+    stores_verdicts: bool = False  # Runs of rule 1 have no `verdicts.parquet`, unless they were reviewed since.
     test_parts: dict[str, str]  # A hash of each part of the fingerprint.
 
     @property

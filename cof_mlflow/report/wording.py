@@ -8,10 +8,10 @@ from typing import Any
 import pandas as pd
 
 from cof_mlflow.config.shortcut_test import ShortcutTest, edit_kinds
-from cof_mlflow.core.schema import LOOK_EDIT, PROBE_EDIT, TRAINING_EDIT
+from cof_mlflow.core.schema import BACKDROP_EDIT, INPAINT_EDIT, LOOK_EDIT, PROBE_EDIT, TRAINING_EDIT
 from cof_mlflow.cues.looks import cue_names
 from cof_mlflow.cues.probes import probe_names
-from cof_mlflow.experiments.erasing import EFFECTS
+from cof_mlflow.edits.inpaint import Inpaint
 from cof_mlflow.report.summary import ConceptSummary
 
 
@@ -48,7 +48,8 @@ def with_name(label: str, names: Mapping[str, str], template: str = "{}") -> str
 
 def edit_effects(test: ShortcutTest) -> dict[str, str]:
     """What each edit does, by its name."""
-    ours = EFFECTS | {LOOK_EDIT: "gives a whole image the look of another class"}
+    ours = {INPAINT_EDIT: Inpaint.effect, LOOK_EDIT: "gives a whole image the look of another class"}
+    ours |= {BACKDROP_EDIT: "gives a region the opposite colour and brightness"}
     ours |= {PROBE_EDIT: "adds a known artefact to an image", TRAINING_EDIT: "pastes in a training image's copy"}
     return ours | {name: kind.effect for name, kind in edit_kinds(test).items()}
 

@@ -7,7 +7,7 @@ import pandas as pd
 
 from cof_mlflow._util.errors import CofError, check_positive, suggest_name
 from cof_mlflow.core.schema import Role
-from cof_mlflow.tables.multilabel import ClassViews, images_for_class, is_multilabel, opposite
+from cof_mlflow.tables.multilabel import ClassViews, images_for_class, is_multilabel
 from cof_mlflow.tables.run_tables import Piece, RunTables
 from cof_mlflow.tables.selection import Selection, counted_edits
 from cof_mlflow.tables.statistics import ratio_interval, share_interval
@@ -141,10 +141,8 @@ def _sums_by_crossing_class(run: RunTables, by: Sequence[str], selection: Select
 
 def _all_as(name: str, images: pd.DataFrame) -> pd.DataFrame:
     """A multi-label model's view of one class, in which every image counts for that class."""
-    truth = images["true_class"].str.replace(opposite(name), f"not {name}", regex=False)
-    return images.assign(
-        original_class=name, original_class_id=1, shown_class=name, true_class=truth, shown_true_class=truth
-    )
+    truth = images["true_class"]
+    return images.assign(original_class=name, original_class_id=1, shown_class=name, shown_true_class=truth)
 
 
 def _key_columns(by: Sequence[str]) -> tuple[list[str], list[str]]:

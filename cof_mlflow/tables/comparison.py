@@ -8,7 +8,7 @@ import pandas as pd
 
 from cof_mlflow.config.shortcut_test import Expect
 from cof_mlflow.evidence.rule import ALPHA
-from cof_mlflow.evidence.verdict import CONCERNS, FINDINGS, Verdict
+from cof_mlflow.evidence.verdict import CLEARING, CONCERNS, FINDINGS
 from cof_mlflow.tables.metrics import without_expected_crossings
 from cof_mlflow.tables.run_tables import Piece, RunTables
 from cof_mlflow.tables.selection import counted_edits, explained_images, unit_sizes
@@ -93,9 +93,9 @@ def judge_change(row: Any, *, is_unwanted: bool, has_collapsed: bool) -> Judgeme
     before, after = row.baseline_verdict, row.candidate_verdict
     if has_collapsed:
         return Judgement.UNCLEAR
-    if before in FINDINGS and after == Verdict.NO_EVIDENCE:
+    if before in FINDINGS and after in CLEARING:
         return less
-    if (before == Verdict.NO_EVIDENCE and after in FINDINGS) or row.trend == "higher":
+    if (before in CLEARING and after in FINDINGS) or row.trend == "higher":
         return more
     if row.trend == "lower":
         return Judgement.LESS if after in CONCERNS else less

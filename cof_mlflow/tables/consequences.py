@@ -4,7 +4,8 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from cof_mlflow.core.segment import REMAINDERS, CueKind
+from cof_mlflow.core.schema import TRAINING_LOOK_EDIT
+from cof_mlflow.core.segment import CONTEXT, SURROUNDINGS, UNRECOGNISED, CueKind
 from cof_mlflow.cues.looks import LOOKS
 from cof_mlflow.evidence.verdict import CONCERNS, Verdicts
 from cof_mlflow.tables.multilabel import class_names, images_for_class, is_multilabel
@@ -56,8 +57,9 @@ def look_side(label: str, images: pd.DataFrame, classes: list[str] | None = None
 
 
 def classes_concerned(verdicts: Verdicts, label: str) -> list[str]:
-    """The classes in which the cue is a finding or is suspected, the strongest first."""
-    rows = verdicts.classes[(verdicts.classes["label"] == label) & verdicts.classes["verdict"].isin(CONCERNS)]
+    """The classes in which the cue has the verdict that it has as a whole, if that is a concern, strongest first."""
+    rows = verdicts.classes.merge(verdicts.labels[["label", "verdict"]])
+    rows = rows[(rows["label"] == label) & rows["verdict"].isin(CONCERNS)]
     return list(rows.sort_values("gain_low", ascending=False, kind="stable")["class"])
 
 
@@ -74,7 +76,7 @@ def consequences(run: RunTables, verdicts: Verdicts) -> pd.DataFrame:
     on all images with and without the cue, and on those whose true class is `class`.
     """
     images, labels, rows = explained_images(run.images), verdicts.labels, []
-    labels = labels[labels["verdict"].isin(CONCERNS) & ~labels["label"].isin(REMAINDERS)]
+    labels = labels[labels["verdict"].isin(CONCERNS) & ~labels["label"].isin([UNRECOGNISED, CONTEXT])]
     holds = run.gather(lambda piece: _holds(piece, list(labels["label"]))) if len(labels) else pd.DataFrame()
     for found in labels.itertuples():
         row = {"label": found.label, "kind": verdicts.kinds.get(found.label), "verdict": found.verdict}
@@ -85,7 +87,7 @@ def consequences(run: RunTables, verdicts: Verdicts) -> pd.DataFrame:
                 [found.evidence_class] if pd.notna(found.evidence_class) else (classes or class_names(run.images))[:1]
             )
             images = explained_images(images_for_class(run.images, classes[0]))
-        if found.label in look_values(images.head(1)) and str(found.evidence) != "training look":
+        if found.label in look_values(images.head(1)) and str(found.evidence_edit) != TRAINING_LOOK_EDIT:
             side = look_side(found.label, run.images, classes_of_look(verdicts, found.label) or classes)
             has_cue, name = images["image_id"].isin(side.image_ids), side.class_name
             row["direction"] = side.direction
@@ -111,7 +113,8 @@ def holds_cue(run: RunTables, verdicts: Verdicts, label: str, class_name: str) -
 def _holds(piece: Piece, labels: list[str]) -> pd.DataFrame:
     """A column for each label, which says whether each image has it."""
     edits, ids = single_edits(piece.results), piece.images["image_id"]
-    return pd.DataFrame({label: ids.isin(edits.loc[edits["label"] == label, "image_id"]) for label in labels})
+    holders = {label: edits.loc[edits["label"] == label, "image_id"] for label in labels}
+    return pd.DataFrame({label: ids.isin(own) | (label == SURROUNDINGS) for label, own in holders.items()})
 
 
 def _accuracies(images: pd.DataFrame, has_cue: pd.Series, name: str) -> dict[str, Any]:

@@ -9,8 +9,6 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-_ABSENT = "¬"  # Marks the absence of a class. It is never stored or shown.
-
 
 def is_multilabel(images: pd.DataFrame) -> bool:
     return bool(images["threshold"].notna().any())
@@ -19,19 +17,6 @@ def is_multilabel(images: pd.DataFrame) -> bool:
 def class_names(images: pd.DataFrame) -> list[str]:
     """A multi-label model's classes. For any other model the list is empty."""
     return list(next(iter(images["class_names"].dropna()), []))
-
-
-def is_absence(name: object) -> bool:
-    return isinstance(name, str) and name.startswith(_ABSENT)
-
-
-def opposite(name: str) -> str:
-    return name.removeprefix(_ABSENT) if is_absence(name) else _ABSENT + name
-
-
-def without_side(names: pd.Series) -> pd.Series:
-    """The classes themselves, where `names` may hold their absences."""
-    return names.map(lambda name: opposite(name) if is_absence(name) else name)
 
 
 def images_for_class(images: pd.DataFrame, name: str) -> pd.DataFrame:
@@ -53,7 +38,7 @@ def images_for_class(images: pd.DataFrame, name: str) -> pd.DataFrame:
 
 def _class_columns(column: str, has_it: pd.Series, name: str) -> dict[str, pd.Series]:
     ids = has_it.astype("Int64")
-    return {column: ids.map({0: opposite(name), 1: name}).astype(object), f"{column}_id": ids}
+    return {column: ids.map({0: f"not {name}", 1: name}).astype(object), f"{column}_id": ids}
 
 
 class ClassViews:

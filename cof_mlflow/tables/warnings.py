@@ -8,7 +8,7 @@ from cof_mlflow._util.errors import format_names, suggest_name
 from cof_mlflow.config.shortcut_test import ShortcutTest, concepts_by_label, probe_labels, searches_further
 from cof_mlflow.core.prediction import MODEL_FAILED
 from cof_mlflow.core.schema import Role
-from cof_mlflow.core.segment import CONTEXT, UNRECOGNISED
+from cof_mlflow.core.segment import REMAINDERS, UNRECOGNISED
 from cof_mlflow.tables.comparison import collapsed_class
 from cof_mlflow.tables.multilabel import is_multilabel
 from cof_mlflow.tables.run_tables import Piece, RunTables
@@ -128,7 +128,7 @@ def _absent_labels(rows: pd.DataFrame, test: ShortcutTest) -> Iterator[str]:
         merged = [name for name, members in test.labels.merge.items() if label in members]
         if not {label, *merged} & set(found):
             yield f"The label '{label}' in `keep` never occurs."
-    named = {label: "expected label" for labels in test.expect.values() for label in labels if label != CONTEXT}
+    named = {label: "expected label" for labels in test.expect.values() for label in labels if label not in REMAINDERS}
     named |= {
         label: "`edits_by_label` label"
         for label, edits in test.edits_by_label.items()

@@ -14,7 +14,7 @@ from mlflow.exceptions import MlflowException
 
 from cof_mlflow._util.errors import CofError, format_names
 from cof_mlflow.config.shortcut_test import ShortcutTest, cue_kinds, read_stored_test
-from cof_mlflow.core.schema import SEGMENTS, read_in_parts, read_table, to_frame
+from cof_mlflow.core.schema import QUESTIONS, SEGMENTS, TRIALS, read_in_parts, read_table, to_frame
 from cof_mlflow.evidence.verdict import RULE_VERSION, Verdicts
 from cof_mlflow.report.summary import Summary
 from cof_mlflow.tables.areas import read_areas
@@ -157,10 +157,11 @@ class StoredRun:
         """As they were given when the run was made, whatever today's rule would say."""
         if (rule_version := self.summary.rule_version) > RULE_VERSION:
             raise NewerRun(self.run_id)
-        if rule_version == 1:
+        if not self._stores_verdicts:
             rows = upgrade.verdicts_of_rule_1(self.file, self.tables, self.test, self.summary)
         else:
             rows = read_table(self.file("verdicts.parquet"))
+        rows = upgrade.with_todays_experiments(rows)
         return Verdicts.of(rows, cue_kinds(self.test), rule_version).with_names(self.summary.concept_names)
 
     @property
@@ -173,9 +174,14 @@ class StoredRun:
 
     @cached_property
     def _questions_and_trials(self) -> tuple[pd.DataFrame, pd.DataFrame]:
-        if self.summary.rule_version == 1:
-            return upgrade.trials_of_rule_1(self.tables, self.test)
-        return read_table(self.file("questions.parquet")), read_table(self.file("trials.parquet"))
+        if not self._stores_verdicts:
+            return to_frame(QUESTIONS.empty_table()), to_frame(TRIALS.empty_table())
+        return upgrade.todays_trials(*(read_table(self.file(f"{name}.parquet")) for name in ("questions", "trials")))
+
+    @property
+    def _stores_verdicts(self) -> bool:
+        """Whether it has the files of verdicts, questions and trials."""
+        return self.summary.rule_version > 1 or self.summary.stores_verdicts
 
     @property
     def model_title(self) -> str:

@@ -23,6 +23,7 @@ _MIN_SURPRISE = float(np.log(EXAMPLES / 0.05))
 _MAX_ARTEFACT_AREA, _MAX_DETAIL_AREA, _MAX_DETAIL_PIECES = 0.45, 0.08, 2
 _MAX_MOVING_AREA, _STEADY = 0.15, 0.75  # For an artefact.
 _SAME_PATCHES, _SAME_IMAGES = 0.3, 0.6
+_NEARLY_ALWAYS = 0.9
 _COMPARED, _NEIGHBOURS = 20, 3
 _PART_LIKENESS, _PART_CONTRAST, _MIN_CONTRAST = 0.65, 0.4, 0.12  # The first two are shares of the core's.
 _NEGATIVES = 3_000
@@ -71,10 +72,15 @@ class MarkFinder:
                 self._add(candidate, outline, is_artefact=True)
 
     def add_details(self, subject: Mask) -> None:
-        """Small things that go with one class. A part of the `subject` counts only if it stands out as a mark does."""
+        """Small things that go with one class. A part of the `subject` counts only if it stands out as a mark does.
+
+        A stem or an edge lies partly outside the subject's mask, but it is never found away from it.
+        """
         limit = len(self.marks) + _MAX_DETAILS
         for candidate in self._candidates:
-            is_apart = subject[candidate.patches].mean() < 0.5 or candidate.separation >= _ARTEFACT_SEPARATION
+            touches = (subject & widened(candidate.patches)).any(axis=1)[candidate.images]
+            is_of_subject = subject[candidate.patches].mean() >= 0.5 or touches.mean() >= _NEARLY_ALWAYS
+            is_apart = not is_of_subject or candidate.separation >= _ARTEFACT_SEPARATION
             if (
                 len(self.marks) < limit
                 and candidate.surprise >= _MIN_SURPRISE

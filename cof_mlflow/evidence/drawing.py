@@ -1,0 +1,130 @@
+"""Draws the trials of each question, in an order that no result affects."""
+
+from collections import defaultdict
+from collections.abc import Collection, Container, Hashable, Iterable, Iterator
+from itertools import cycle, islice
+
+from cof_mlflow.core.recipe import Recipe
+from cof_mlflow.core.schema import (
+    BACKDROP_EDIT,
+    INPAINT_EDIT,
+    LOOK_EDIT,
+    PROBE_EDIT,
+    SWAP_EDIT,
+    TRAINING_EDIT,
+    TRAINING_LOOK_EDIT,
+    TRANSPLANT_EDIT,
+    Role,
+)
+from cof_mlflow.evidence.look_matching import LookMatcher
+from cof_mlflow.evidence.pool import ImagePool
+from cof_mlflow.evidence.questions import Cue, CueType, Experiment, Question, Trial
+from cof_mlflow.evidence.rule import ENOUGH_COPIES
+
+_TRIALS_OF_RARE_CUE = 100  # Its few copies are each given to several images.
+
+
+def give_questions(cue: Cue, pool: ImagePool, among: Container[str] | None = None) -> Iterator[Question]:
+    """With donors from the run's own images, and from any training images. `among` limits them to some units."""
+    if cue.type == CueType.PROBE:
+        images = pool.in_turns(range(len(pool)))
+        yield Question(cue, Experiment.GIVE, PROBE_EDIT, len(images), (_probe(cue, one, pool) for one in images))
+        return
+    edits = (LOOK_EDIT, TRAINING_LOOK_EDIT) if cue.type == CueType.LOOK else (TRANSPLANT_EDIT, TRAINING_EDIT)
+    for in_training, edit in enumerate(edits):
+        donors = _copies(cue, pool, among, in_training=bool(in_training))
+        is_rare = cue.type in (CueType.REGION, CueType.PART) and len(donors) < ENOUGH_COPIES
+        turns = islice(cycle(donors), _TRIALS_OF_RARE_CUE) if is_rare else donors
+        if any(_pairs(donors, pool.recipients(cue.label), pool)):
+            yield Question(cue, Experiment.GIVE, edit, len(donors), _given(cue, edit, turns, (), pool))
+
+
+def more_from(question: Question, among: Container[str], count: int, pool: ImagePool) -> Iterator[Trial]:
+    """Gives the few copies of these units to further images."""
+    own = [trial for trial in question.trials if pool.unit_id(trial.copy) in among]
+    donors = dict.fromkeys(pool.number(str(trial.change.donor_id)) for trial in own)
+    return _given(question.cue, question.edit, islice(cycle(donors), count), {trial.image for trial in own}, pool)
+
+
+def take_questions(cue: Cue, pool: ImagePool, among: Container[str] | None = None) -> Iterator[Question]:
+    """One for each of the test's edits. Those may leave the cue as it was, as a blur does, so one more erases it."""
+    images = [] if cue.type in (CueType.LOOK, CueType.PROBE) else _copies(cue, pool, among)
+    erasing = [BACKDROP_EDIT] if cue.is_large else [] if cue.is_inpainted else [INPAINT_EDIT]
+    for edit in [*cue.edits, *erasing] if images else ():
+        yield Question(cue, Experiment.TAKE, edit, len(images), _taken(cue, edit, images, pool))
+
+
+def without_controls(question: Question, pool: ImagePool) -> list[Trial]:
+    """The trials of one of the test's edits, as far as they are known before any picture is made."""
+    label, edit = question.cue.label, question.edit
+    images = pool.in_turns(pool.holders(label))
+    return [Trial(image, image, Recipe(pool.image_id(image), Role.SEGMENT, label, edit), None) for image in images]
+
+
+def _copies(cue: Cue, pool: ImagePool, among: Container[str] | None, *, in_training: bool = False) -> list[int]:
+    holders = pool.holders(cue.label, in_training=in_training)
+    return pool.in_turns(image for image in holders if among is None or pool.unit_id(image) in among)
+
+
+def _pairs(donors: Iterable[int], recipients: Iterable[int], pool: ImagePool) -> Iterator[tuple[int, int]]:
+    """Each donor with a recipient of another group and unit, while there are any. None is a recipient twice."""
+    used, waiting = set[int](), defaultdict[str, Iterator[int]](lambda: iter(recipients))
+    for donor in donors:
+        group, unit = pool.group_of[donor], pool.unit_of[donor]
+        for image in waiting[group]:
+            if image not in used and pool.group_of[image] != group and pool.unit_of[image] != unit:
+                used.add(image)
+                yield donor, image
+                break
+
+
+def _given(cue: Cue, edit: str, donors: Iterable[int], used: Collection[int], pool: ImagePool) -> Iterator[Trial]:
+    recipients = pool.recipients(cue.label)
+    pairs = _pairs(donors, [image for image in recipients if image not in used] if used else recipients, pool)
+    if cue.type == CueType.LOOK:
+        yield from _given_look(cue.label, edit, pairs, pool)
+        return
+    for donor, image in pairs:
+        donor_id, kept = pool.image_id(donor), cue.kept.get(pool.group_of[donor], ())
+        change = Recipe(pool.image_id(image), Role.TRANSPLANT, cue.label, edit, donor_id, donor_id, kept)
+        if kept:  # The surroundings are always replaced whole, so one control serves both experiments.
+            control = _swap(cue, image, kept, pool)
+        else:
+            classmate_id = pool.image_id(pool.classmate(image, cue.label))
+            control = change._replace(role=Role.TRANSPLANT_CONTROL, source_id=classmate_id)
+        if pool.unit_of[pool.number(str(control.source_id))] != pool.unit_of[image]:
+            yield Trial(image, donor, change, control)
+
+
+def _given_look(label: str, edit: str, pairs: Iterable[tuple[int, int]], pool: ImagePool) -> Iterator[Trial]:
+    """The donor gives only a number, so it is the changed images that count as copies."""
+    values, members = pool.looks[label], defaultdict[Hashable, list[int]](list)
+    for image in range(len(values)):
+        members[image >= len(pool), pool.group_of[image]].append(image)
+    matcher = LookMatcher(values, members)
+    for donor, image in pairs:
+        sources = matcher.sources(image, (False, pool.group_of[image]), (donor >= len(pool), pool.group_of[donor]))
+        image_id, donor_id = pool.image_id(image), pool.image_id(sources[0])
+        change, control = (
+            Recipe(image_id, role, label, edit, donor_id, pool.image_id(source), look_value=float(values[source]))
+            for role, source in zip((Role.TRANSPLANT, Role.TRANSPLANT_CONTROL), sources, strict=True)
+        )
+        yield Trial(image, image, change, control)
+
+
+def _probe(cue: Cue, image: int, pool: ImagePool) -> Trial:
+    change = Recipe(pool.image_id(image), Role.PROBE, cue.label, PROBE_EDIT)
+    return Trial(image, image, change, change._replace(role=Role.PROBE_CONTROL))
+
+
+def _taken(cue: Cue, edit: str, images: Iterable[int], pool: ImagePool) -> Iterator[Trial]:
+    role = Role.SEGMENT if edit in cue.edits else Role.REMOVAL
+    for image in images:
+        kept = cue.kept.get(pool.group_of[image], ())
+        change = Recipe(pool.image_id(image), role, cue.label, edit, kept=kept)
+        yield Trial(image, image, change, _swap(cue, image, kept, pool))
+
+
+def _swap(cue: Cue, image: int, kept: tuple[str, ...], pool: ImagePool) -> Recipe:
+    source_id = pool.image_id(pool.like(image, cue.label))
+    return Recipe(pool.image_id(image), Role.SWAP, cue.label, SWAP_EDIT, source_id=source_id, kept=kept)
