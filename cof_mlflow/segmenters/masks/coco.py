@@ -7,14 +7,21 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image
 from pycocotools import mask as coco_mask
 
 from cof_mlflow._util.errors import CofError, ImageError, describe, format_names
 from cof_mlflow.core.segment import Segment, check_segments, segment_of
 from cof_mlflow.imaging import rle
 from cof_mlflow.imaging.region import Region
-from cof_mlflow.segmenters.masks.index import MaskIndex, ReadSegments, Shape, check_size, pack_colours
+from cof_mlflow.segmenters.masks.index import (
+    MaskIndex,
+    ReadSegments,
+    Shape,
+    check_size,
+    open_mask,
+    pack_colours,
+    pixel_coordinates,
+)
 
 
 def read_coco(file: Path) -> MaskIndex:
@@ -64,12 +71,8 @@ def _panoptic_readers(
 
 def _read_png(png: Path, segments: dict[int, str], shape: Shape) -> list[Segment]:
     check_segments(len(segments))
-    try:
-        with Image.open(png) as picture:
-            check_size(picture.size[::-1], shape)
-            ids = pack_colours(picture, "RGB")
-    except (OSError, Image.DecompressionBombError) as error:
-        raise ImageError(f"its mask {png.name} cannot be read ({describe(error)})") from error
+    with open_mask(png, shape) as picture:
+        ids = pack_colours(picture, "RGB")
     return [Segment(label, ids == segment_id) for segment_id, label in segments.items()]
 
 
@@ -89,7 +92,7 @@ def read_instances(image: dict[str, Any], annotations: list[tuple[str, dict[str,
 def _annotation_region(annotation: dict[str, Any], shape: Shape) -> Region:
     segmentation = annotation.get("segmentation")
     if not segmentation or segmentation == [[]]:
-        return rle.region(coco_mask.frPyObjects(np.array([annotation["bbox"]], float), *shape)[0])
+        return rle.region(coco_mask.frPyObjects(pixel_coordinates([annotation["bbox"]]), *shape)[0])
     if isinstance(segmentation, dict):
         check_size(tuple(map(int, segmentation["size"])), shape)
         encoded = (
@@ -98,7 +101,9 @@ def _annotation_region(annotation: dict[str, Any], shape: Shape) -> Region:
         return rle.region(encoded)
     # pycocotools would read a two-point polygon as a box.
     polygons = [
-        points for points in (segmentation if isinstance(segmentation[0], list) else [segmentation]) if len(points) >= 6
+        pixel_coordinates(points).tolist()
+        for points in (segmentation if isinstance(segmentation[0], list) else [segmentation])
+        if len(points) >= 6
     ]
     return (
         rle.region(coco_mask.merge(coco_mask.frPyObjects(polygons, *shape)))

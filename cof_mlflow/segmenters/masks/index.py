@@ -2,15 +2,16 @@
 
 import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 from typing import TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from PIL import Image
 
-from cof_mlflow._util.errors import CofError, ImageError, format_names
+from cof_mlflow._util.errors import CofError, ImageError, describe, format_names
 from cof_mlflow.core.segment import Segment
 
 Shape: TypeAlias = tuple[int, ...]  # The image's (height, width).
@@ -28,6 +29,26 @@ def check_size(mask: Shape, image: Shape) -> None:
         )
 
 
+@contextmanager
+def open_mask(png: Path, shape: Shape) -> Iterator[Image.Image]:
+    try:
+        with Image.open(png) as picture:
+            check_size(picture.size[::-1], shape)
+            yield picture
+    except (OSError, Image.DecompressionBombError) as error:
+        raise ImageError(f"its mask {png.name} cannot be read ({describe(error)})") from error
+
+
+def pixel_coordinates(given: ArrayLike) -> NDArray[np.float64]:
+    """A box's or a polygon's numbers. Raises `ValueError` for those that would quietly draw something else."""
+    numbers = np.array(given, float)
+    if not np.isfinite(numbers).all():
+        raise ValueError("a coordinate is missing or infinite")
+    if 0 < numbers.max(initial=0) <= 1:
+        raise ValueError("its coordinates are shares of the picture, and must be pixels")
+    return numbers
+
+
 def pack_colours(picture: Image.Image, order: str) -> NDArray[np.uint32]:
     """Each pixel's colour as one number, whose lowest byte is the first channel of `order`, `RGB` or `BGR`."""
     packed = np.frombuffer(picture.convert("RGB").tobytes("raw", f"{order}X"), "<u4")
@@ -42,7 +63,7 @@ class MaskIndex:
     ) -> None:
         """An entry belongs to the image of its own name, or else to the one that `image_name` gives for it."""
         self._source = source
-        self._entries = entries
+        self.entries = entries
         self._by_stem = defaultdict(list)
         for name in entries:
             for stem in {_normalised_path(one).stem for one in (name, image_name(name))}:
@@ -50,11 +71,11 @@ class MaskIndex:
 
     def unmatched(self, image_ids: Iterable[str]) -> list[str]:
         """The names of the entries that belong to none of these images."""
-        return sorted(self._entries.keys() - set(map(self._match, image_ids)))
+        return sorted(self.entries.keys() - set(map(self._match, image_ids)))
 
     def find(self, image_id: str) -> ReadSegments | None:
         name = self._match(image_id)
-        return None if name is None else self._entries[name]
+        return None if name is None else self.entries[name]
 
     def check(self, image_ids: Iterable[str]) -> None:
         """Refuse masks that belong to other images, or that cannot be told apart."""
@@ -65,7 +86,7 @@ class MaskIndex:
         if not images_by_entry:
             raise CofError(
                 f"{self._source} has masks for none of the images. "
-                f"It names {format_names(self._entries, 2)}; the data holds {format_names(unmatched, 2)}."
+                f"It names {format_names(self.entries, 2)}; the data holds {format_names(unmatched, 2)}."
             )
         for name, images in images_by_entry.items():
             if len(images) > 1:

@@ -7,19 +7,24 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from cof_mlflow._util.errors import CofError, ImageError, describe, format_names
+from cof_mlflow._util.errors import CofError, ImageError, format_names
 from cof_mlflow._util.files import visible_files
 from cof_mlflow.core.segment import Segment, check_segments
-from cof_mlflow.segmenters.masks.index import MaskIndex, ReadSegments, Shape, check_size, pack_colours
+from cof_mlflow.segmenters.masks.index import MaskIndex, ReadSegments, Shape, open_mask, pack_colours
 from cof_mlflow.segmenters.masks.legend import Legend, find_legend, read_legend
 
-_UNLABELLED_INDICES, _UNLABELLED_COLOURS = (0, 255), (0x000000, 0xE0E0C0)  # The second of each is Pascal VOC's border.
+VOC_BORDER_INDEX, VOC_BORDER_COLOUR = 255, 0xE0E0C0  # Pascal VOC draws this around each object.
+_UNLABELLED_INDICES, _UNLABELLED_COLOURS = (0, VOC_BORDER_INDEX), (0x000000, VOC_BORDER_COLOUR)
+
+
+class BinaryMask(ImageError):
+    """The PNG has only 0 and 255, and so is not what its legend describes."""
 
 
 def read_label_pngs(folder: Path, legend_file: Path | None) -> MaskIndex:
     legend = read_legend(legend_file or find_legend(folder))
     entries: dict[str, ReadSegments] = {
-        file.relative_to(folder).as_posix(): partial(_read_segments, file, legend)
+        file.relative_to(folder).as_posix(): partial(read_label_png, file, legend)
         for file in visible_files(folder)
         if file.suffix.lower() == ".png"
     }
@@ -28,13 +33,9 @@ def read_label_pngs(folder: Path, legend_file: Path | None) -> MaskIndex:
     return MaskIndex(folder, entries)
 
 
-def _read_segments(png: Path, legend: Legend, shape: Shape) -> list[Segment]:
-    try:
-        with Image.open(png) as picture:
-            check_size(picture.size[::-1], shape)
-            values, coloured = _pixel_values(picture, legend)
-    except (OSError, Image.DecompressionBombError) as error:
-        raise ImageError(f"its mask {png.name} cannot be read ({describe(error)})") from error
+def read_label_png(png: Path, legend: Legend, shape: Shape) -> list[Segment]:
+    with open_mask(png, shape) as picture:
+        values, coloured = _pixel_values(picture, legend)
     names, unlabelled = (legend.by_colour, _UNLABELLED_COLOURS) if coloured else (legend.by_index, _UNLABELLED_INDICES)
     # `pd.unique` hashes, which is far faster than sorting a large mask.
     present = sorted(pd.unique(values.ravel()).tolist())
@@ -47,8 +48,8 @@ def _read_segments(png: Path, legend: Legend, shape: Shape) -> list[Segment]:
     for value in filter(names.__contains__, present):
         by_label.setdefault(names[value], []).append(value)
     # Here 255 is the foreground of a binary mask, and not Pascal VOC's border.
-    if set(present) - {0} == {255} and not coloured and names.keys() - {0} == {1}:
-        raise ImageError(f"its mask {png.name} marks pixels with 255, which the legend lacks")
+    if set(present) - {0} == {255} and not coloured and 255 not in names:
+        raise BinaryMask(f"its mask {png.name} marks pixels with 255, which the legend lacks")
     check_segments(len(by_label))
     return [
         Segment(label, reduce(np.logical_or, (values == code for code in codes))) for label, codes in by_label.items()
