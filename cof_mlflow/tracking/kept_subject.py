@@ -58,9 +58,5 @@ def kept_subject(model_name: str) -> KeptSubject | None:
     except CofError as error:
         logger.warning(f"The subject that was kept with {model_name} is not used. {error}")
         return None
-    if subject.path and not subject.path.exists():
-        logger.warning(f"The subject's masks are not at {subject.path}, so what was learned from them is used.")
-        subject = subject.model_copy(update={"path": None})
-    return KeptSubject(
-        subject.confirmed(), f"{author_of(run)} gave it on {time_of(run.info.start_time)} (run {run_id})."
-    )
+    given = f"{author_of(run)} gave it on {time_of(run.info.start_time)} (run {run_id})."
+    return KeptSubject(subject.without_lost_masks().confirmed(), given)

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 
 import cv2
 import numpy as np
 from scipy import ndimage
 
-from cof_mlflow._util.errors import ImageError
+from cof_mlflow._util.errors import CofError, ImageError
 from cof_mlflow._util.hashing import array_digest, digest
 from cof_mlflow.core.segment import SUBJECT, Context, Segment, Segmenter
 from cof_mlflow.imaging import rle
@@ -53,21 +54,45 @@ class LearnedSubject:
         return [Segment(SUBJECT, Outliner(image)(self._backbone.features(image), self._detector))]
 
 
+def pair_digest(image_digest: str, counts: str) -> str:
+    """Ties a mask's run lengths to the pixels that it was drawn for."""
+    return digest(image_digest, counts)[:16]
+
+
+class GivenMasks:
+    """Finds the mask that the user drew for this very image. A name is not enough: other folders have a `000.png`."""
+
+    def __init__(self, subject: Subject) -> None:
+        self._subject, self._pairs = subject, set(subject.pairs.split())
+        self._files = read_subject_masks(subject.path) if subject.path else None
+
+    def __call__(self, image: RGBImage, image_id: str) -> Mask | None:
+        if self._subject.masks and (counts := self._subject.masks.get(array_digest(image))):
+            try:
+                return rle.region({"size": image.shape[:2], "counts": counts}).mask
+            except ValueError as error:
+                raise ImageError("its stored mask of the subject is damaged. Give the masks again") from error
+        # Fitting has named the masks that cannot be read. Any other that fails here is another image's.
+        with suppress(CofError):
+            if self._files and (read := self._files.find(image_id)):
+                mask = joined_mask(read(image.shape[:2]), self._subject.labels, image.shape[:2])
+                if pair_digest(array_digest(image), rle.encode(mask)["counts"]) in self._pairs:
+                    return mask
+        return None
+
+
 class SubjectFinder:
     def __init__(self, subject: Subject, wrap: Callable[[Segmenter], Segmenter]) -> None:
         """`wrap` is applied to the learned segmenter, for example to add a cache."""
         self._subject = subject
         self._learned = wrap(LearnedSubject(subject)) if subject.detector else None
-        self._files = read_subject_masks(subject.path) if subject.path else None
+        self._given = GivenMasks(subject)
 
     def __call__(self, image: RGBImage, marks: Mask, context: Context) -> Mask:
         """A mask that the user gave is used as it is. Any other leaves the `marks` out."""
         if self._subject.source == "all":
             return ~marks
-        if self._subject.masks and (counts := self._subject.masks.get(array_digest(image))):
-            return rle.region({"size": image.shape[:2], "counts": counts}).mask
-        read = self._files.find(context.image_id) if self._files else None
-        if read and (given := joined_mask(read(image.shape[:2]), self._subject.labels, image.shape[:2])).any():
+        if (given := self._given(image, context.image_id)) is not None:
             return given
         if self._learned is None:
             raise ImageError("it has no mask of the subject, and none was learned. Scan with --subject to learn one")
