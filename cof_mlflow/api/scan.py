@@ -69,9 +69,25 @@ def scan(model: ModelLike | None, data: DataLike, **options: Unpack[ScanOptions]
             raise CofError("--train and --probe test a model. To scan the training images alone, give them as --data.")
         return _scan_data(data, options, test, add_concepts)
     run = run_test(model, data, options, test, add_concepts=add_concepts, notes=notes, train=options["train"])
-    if shows_subject and reference and reference.version and not options["no_attach"]:
-        keep_subject(run.run_id, reference.name)
+    if reference and reference.version and not options["no_attach"]:
+        if shows_subject:
+            keep_subject(run.run_id, reference.name)
+        elif stated.subject and options["test"] is not None:
+            _keep_subject_of_test(run, reference.name)
     return run
+
+
+def _keep_subject_of_test(run: Explanation, model_name: str) -> None:
+    """A test file may be older than the model's subject, so it never replaces that. Nor is its guess kept."""
+    own, kept = run.test.subject, kept_subject(model_name)
+    assert own is not None
+    if kept is None and own.source not in ("guess", "confirmed guess"):
+        keep_subject(run.run_id, model_name)
+    elif kept and kept.subject.identity() != own.identity():
+        logger.warning(
+            f"This run used the subject in its test, and {model_name} keeps another. {kept.description} "
+            "Only --subject or `cof subject` replaces that."
+        )
 
 
 def default_scan(model: ModelRef | None) -> tuple[ShortcutTest, dict[str, str]]:
@@ -84,7 +100,8 @@ def _with_kept_subject(
     test: ShortcutTest, notes: dict[str, str], model: ModelRef | None
 ) -> tuple[ShortcutTest, dict[str, str]]:
     if kept := kept_subject(model.name) if model and model.version else None:
-        return with_subject(test, kept.subject), notes | {"Subject": f"It is kept with the model. {kept.description}"}
+        note = f"The subject is the one that is kept with the model. {kept.description}"
+        return with_subject(test, kept.subject), notes | {"Subject": note}
     return test, notes
 
 

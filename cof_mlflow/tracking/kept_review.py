@@ -15,7 +15,7 @@ from cof_mlflow.engine.fitting import with_concepts
 from cof_mlflow.report.wording import time_of
 from cof_mlflow.tracking.concepts import SCAN
 from cof_mlflow.tracking.errors import mlflow_errors
-from cof_mlflow.tracking.kept_subject import keep_subject
+from cof_mlflow.tracking.kept_subject import keep_subject, kept_subject
 from cof_mlflow.tracking.stored_run import StoredRun
 from cof_mlflow.tracking.unity_catalog import short_tag
 
@@ -31,7 +31,7 @@ def keep_review(review: StoredRun, model_name: str, *, confirms_subject: bool) -
     if not discover_of(review.test):
         return
     if confirms_subject:
-        keep_subject(review.run_id, model_name)
+        _keep_confirmed_guess(review, model_name)
     tags = {
         _RUN_TAG: review.run_id,
         "cof_reviewed_by": review.author,
@@ -45,6 +45,17 @@ def keep_review(review: StoredRun, model_name: str, *, confirms_subject: bool) -
         logger.warning(f"{error} Write it to a file with --out, and give that to later scans as --test.")
     else:
         logger.info(f"Later scans of any version of {model_name} start from this review.")
+
+
+def _keep_confirmed_guess(review: StoredRun, model_name: str) -> None:
+    """A run's guess may be older than the clicks or masks that corrected it."""
+    if (kept := kept_subject(model_name)) and kept.subject.source != "confirmed guess":
+        logger.warning(
+            f"This confirms the guess for this run only. {model_name} keeps the subject that was shown, and later "
+            f"scans use that. {kept.description}"
+        )
+    else:
+        keep_subject(review.run_id, model_name)
 
 
 def kept_review(model_name: str) -> KeptReview | None:
