@@ -9,6 +9,7 @@ import sys
 import threading
 import webbrowser
 from base64 import b64encode
+from functools import partial
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
@@ -27,6 +28,7 @@ from cof_mlflow.report.rendering import render
 from cof_mlflow.report.subject_editor import PAGE_SIDE, PageClick, SubjectEditor
 
 _MOST_BYTES = 1 << 20
+_YELLOW, _BLUE = (255, 221, 0, 255), (0, 190, 255, 255)
 _POLICY = (
     "default-src 'none'; img-src 'self' data:; connect-src 'self'; frame-ancestors 'none'; "
     "style-src 'unsafe-inline'; script-src 'unsafe-inline'"
@@ -38,10 +40,10 @@ class _Request(BaseModel):
     images: list[NonNegativeInt] = Field([], max_length=10_000)
 
 
-def ask_for_clicks(editor: SubjectEditor, title: str, port: int) -> list[PageClick]:
+def ask_for_clicks(editor: SubjectEditor, title: str, notice: str, port: int) -> list[PageClick]:
     """Waits until the user saves, and returns their clicks."""
     try:
-        server = _Server(editor, title, port)
+        server = _Server(editor, title, notice, port)
     except (OSError, OverflowError) as error:
         raise CofError(f"Cannot listen on port {port} ({describe(error)}). Choose another --port.") from error
     with server:
@@ -57,9 +59,10 @@ def ask_for_clicks(editor: SubjectEditor, title: str, port: int) -> list[PageCli
 
 
 class _Server(ThreadingHTTPServer):
-    def __init__(self, editor: SubjectEditor, title: str, port: int) -> None:
+    def __init__(self, editor: SubjectEditor, title: str, notice: str, port: int) -> None:
         self.editor, self.token, self.saved = editor, secrets.token_urlsafe(24), list[PageClick]()
-        self.page = render("subject.html", title=title, first=editor.varied())
+        self.latest = list[PageClick]()  # A page that is loaded again starts from these.
+        self.page = partial(render, "subject.html", title=title, notice=notice, first=editor.varied())
         super().__init__(("127.0.0.1", port), _Handler)
 
 
@@ -68,7 +71,8 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self) -> None:
         if (action := self._action()) == "":
-            self._send(self.server.page.encode(), "text/html; charset=utf-8")
+            page = self.server.page(clicks=[click.model_dump() for click in self.server.latest])
+            self._send(page.encode(), "text/html; charset=utf-8")
         elif action and (found := re.fullmatch(r"picture/(\d{1,6})", action)):
             try:
                 self._send(_encoded(self.server.editor.picture(int(found[1])), "JPEG"), "image/jpeg")
@@ -86,8 +90,9 @@ class _Handler(BaseHTTPRequestHandler):
             size = int(np.clip(int(self.headers.get("Content-Length", 0)), 0, _MOST_BYTES))
             request = _Request.model_validate_json(self.rfile.read(size))
             detector, answer = editor.detector(request.clicks), list[Any]([True])
+            self.server.latest = request.clicks
             if action == "masks":
-                answer = [_overlay(editor.mask(image, detector)) for image in request.images]
+                answer = [_overlay(editor.mask(one, detector), editor.has_given_mask(one)) for one in request.images]
             elif action == "others":
                 answer = editor.least_certain(request.clicks, request.images)
         except (ValueError, IndexError, ImageError):
@@ -115,14 +120,13 @@ class _Handler(BaseHTTPRequestHandler):
         self.wfile.write(content)
 
 
-def _overlay(mask: Mask) -> str:
+def _overlay(mask: Mask, is_given: bool) -> str:
     """A layer that dims the surroundings and outlines the subject, as a `data:` URI."""
     inside = fit(mask.astype(np.uint8), PAGE_SIDE)
     layer = np.zeros((*inside.shape, 4), np.uint8)
     layer[inside == 0, 3] = 130
-    cv2.drawContours(
-        layer, cv2.findContours(inside, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)[0], -1, (255, 221, 0, 255), 2
-    )
+    outlines = cv2.findContours(inside, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)[0]
+    cv2.drawContours(layer, outlines, -1, _BLUE if is_given else _YELLOW, 2)
     return f"data:image/png;base64,{b64encode(_encoded(layer, 'PNG')).decode()}"
 
 
