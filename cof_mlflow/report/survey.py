@@ -6,7 +6,7 @@ import pandas as pd
 
 from cof_mlflow._util.errors import format_names
 from cof_mlflow._util.redaction import redact_uri
-from cof_mlflow.config.shortcut_test import Expect, expected_mask
+from cof_mlflow.config.shortcut_test import Expect, expected_mask, has_guessed_subject
 from cof_mlflow.core.segment import CueKind
 from cof_mlflow.cues.looks import cue_names
 from cof_mlflow.engine.survey import Survey
@@ -20,6 +20,7 @@ from cof_mlflow.report.summary import HEADLINE_ROWS, ConceptSummary, Point, Summ
 from cof_mlflow.report.wording import cue_name
 
 _AUC_KEY = "AUC: the chance that an image of the class shows more of the cue than another image; 0.5 tells nothing."
+_GUESS = "It is a guess{shown}. To correct it, give masks of a few images as --subject."
 _NEXT_STEP = Point(
     heading="Next",
     lines=["No model was tested, so these are only shortcuts that a model could learn. To see whether one did:"],
@@ -32,7 +33,9 @@ def write_survey(survey: Survey, run: RunIdentity, *, private: bool) -> Artifact
     concepts = describe_concepts(survey.test, survey.images, folder, survey.suggested_names)
     cells = readable_associations(table)
     groups = group_report(survey.images, folder, survey.test, cue_names(table["label"], survey.suggested_names))
-    notes = [Point(heading=heading, lines=[text]) for heading, text in survey.notes.items()]
+    is_guess = has_guessed_subject(survey.test)
+    guess = {"Subject": _GUESS.format(shown="" if private else ", which the report shows")} if is_guess else {}
+    notes = [Point(heading=heading, lines=[text]) for heading, text in (guess | survey.notes).items()]
     summary = Summary(
         model_uri=run.model_uri,
         recipe="no model",
@@ -58,6 +61,7 @@ def write_survey(survey: Survey, run: RunIdentity, *, private: bool) -> Artifact
         summary=summary,
         cells=cells,
         groups=groups,
+        is_guess=is_guess,
         examples=example_addresses(concepts, folder),
     )
     (folder / "report.html").write_text(page, encoding="utf-8")
