@@ -8,7 +8,7 @@ from cof_mlflow._util.errors import format_names, suggest_name
 from cof_mlflow.config.shortcut_test import ShortcutTest, concepts_by_label, probe_labels, searches_further
 from cof_mlflow.core.prediction import MODEL_FAILED
 from cof_mlflow.core.schema import Role
-from cof_mlflow.core.segment import REMAINDERS, UNRECOGNISED
+from cof_mlflow.core.segment import REMAINDERS, SUBJECT, SURROUNDINGS, UNRECOGNISED
 from cof_mlflow.tables.comparison import collapsed_class
 from cof_mlflow.tables.multilabel import is_multilabel
 from cof_mlflow.tables.run_tables import Piece, RunTables
@@ -97,7 +97,10 @@ def _whole_picture_masks(run: RunTables) -> Iterator[str]:
         covers = rows.groupby(["label", "image_id"])["covers_picture"].any()
         return covers.groupby("label").agg(["sum", "size"]).drop(UNRECOGNISED, errors="ignore")
 
-    counts = run.total(count).query("sum > 0").sort_values("sum", ascending=False)
+    counts = run.total(count)
+    if SURROUNDINGS not in counts.index:  # As with `--subject all`, where the subject is meant to cover the picture.
+        counts = counts.drop(SUBJECT, errors="ignore")
+    counts = counts.query("sum > 0").sort_values("sum", ascending=False)
     if len(counts):
         named = format_names((f"{label} in {count} of {size} images" for label, count, size in counts.itertuples()), 5)
         yield (
