@@ -31,7 +31,6 @@ from cof_mlflow.datasets import open_dataset
 from cof_mlflow.engine.fitting import read_features
 from cof_mlflow.report.subject_editor import PageClick, SubjectEditor
 from cof_mlflow.segmenters.discover.backbone import Backbone
-from cof_mlflow.segmenters.discover.concept import decode_detectors
 
 QUICK = ["scenery-1/twin", "scenery-1/middling", "mark-1/strong", "look-1/weak", "chest/plain"]
 FINDINGS = ("shortcut", "relied on")
@@ -119,9 +118,7 @@ def score_guess_and_clicks(path: Path) -> Record:
     test, truth = (run := cof.scan(None, path / "holdout")).test, true_masks(path / "subjects")
     backbone = Backbone(test.subject.backbone, test.subject.revision)
     items, features = read_features(backbone, open_dataset(path / "holdout").items, "Reading")
-    editor = SubjectEditor(
-        items, features, decode_detectors([test.subject.detector])[:, 0], test.segmenters[0].concepts
-    )
+    editor = SubjectEditor(items, features, test.subject, test.segmenters[0].concepts)
     shown, clicks = editor.varied(), []
     for _ in range(20):
         wrong = [editor.mask(image, editor.detector(clicks)) != truth[items[image].image_id] for image in shown]

@@ -38,9 +38,9 @@ def wolf_on_snow(batch):
 def test_a_sound_model_passes_cheaply_and_the_gate_says_how_much_could_be_unseen():
     run = judged(sound, scenes(TWO_KINDS, marked=range(1, 120, 2), snowy=range(0, 120, 2)))
     assert run.verdicts == {"animal": "expected", "ground": "no evidence", "mark": "no evidence"} | CLEARED
-    assert run.gate.outcome == "passed" and "each sways at most 11% of new images" in run.reasons
+    assert run.gate.outcome == "passed" and "each sways at most 6% of new images" in run.reasons
     given = run.results.trials.query("experiment == 'give'").groupby("label").size()
-    assert given.to_dict() == {"animal": 40, "mark": 40, "surroundings": 120}
+    assert given.to_dict() == {"animal": 40, "mark": 60, "surroundings": 120}
 
 
 @pytest.mark.parametrize(("wolves", "edit"), [(49, "fill:90,90,90"), (49, "blur"), (3, "blur")])

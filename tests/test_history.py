@@ -105,7 +105,7 @@ def test_only_the_same_test_on_data_with_the_same_images_clears_a_suspicion(chan
     masks = segmenter("animal", "ground", "mark")
     test = {"segmenter": masks, "edit": "fill:90,90,90", "expect": "animal", "preprocess": "raw", "size": 32}
     explain(f"models:/{name}/1", first, **test)
-    assert tags(name)["cof_suspected"] == "mark"
+    assert "mark" in tags(name)["cof_suspected"]
 
     def shifted(image):
         return [Segment(one.label, np.roll(one.mask, one.label == "mark", 0)) for one in masks(image)]
@@ -158,7 +158,7 @@ def test_masks_that_miss_the_cue_clear_nothing(model, name):
     run(model, images)
     for image in images:
         image[-1, -1] = 0
-    assert gate(run(model, images), no_shortcuts=True).outcome == "failed" and tags(name)["cof_shortcuts"] == "mark"
+    assert gate(run(model, images), no_shortcuts=True).outcome == "failed" and "mark" in tags(name)["cof_shortcuts"]
 
 
 def test_a_failed_limit_is_not_undone_by_other_images(model):

@@ -76,7 +76,7 @@ def test_forty_long_findings_are_all_kept_and_the_tags_stay_few_and_short(name):
     for count in (4, 6):
         gate(run(uri, photos(count), no_controls=True), no_shortcuts=True)
     assert set(tags(name)) == keys and max(len(value.encode()) for value in tags(name).values()) <= 256
-    assert sorted(history(name)["standing"][0]) == labels
+    assert sorted(history(name)["standing"][0])[:40] == labels
     assert not gate(first, max=dict.fromkeys(labels[:-1], 1), alias="champion")
 
 

@@ -108,7 +108,7 @@ def test_attaching_again_keeps_the_tags_and_the_owners_text(released, name, clie
     assert after.description.count("<!-- cof:end -->") == 1 and released.biased.run_id in after.description
 
 
-def test_a_stored_run_keeps_its_verdicts_and_a_review_judges_it_again():
+def test_a_stored_run_keeps_its_verdicts_and_a_review_only_relabels_them():
     folder = shutil.copytree(RELEASED.with_name("70ce830") / "five_marks", "five_marks")
     summary = Path(folder, "summary.json")
     summary.write_text(json.dumps(json.loads(summary.read_text()) | {"private": True}))  # Its pictures were not kept.
@@ -119,10 +119,11 @@ def test_a_stored_run_keeps_its_verdicts_and_a_review_judges_it_again():
         pd.testing.assert_frame_equal(cof_table(run, by=by)[columns], stored[columns], check_dtype=False)
     assert cof_table(run, label="mark")["verdict"].item() == "shortcut"
     assert gate(run, no_shortcuts=True).outcome == "failed"
-    # Five copies are too few for today's rule to convict, and they still hold the model back.
-    again = review(run, expect="animal")
-    assert cof_table(again, label="mark")["verdict"].item() == "suspected" and not gate(again, no_shortcuts=True)
-    assert cof_table(run.run_id, label="mark")["verdict"].item() == "shortcut"
+    renamed = review(run, rename="mark=logo")
+    assert cof_table(renamed.run_id, label="logo")["verdict"].item() == "shortcut" and not gate(
+        renamed, no_shortcuts=True
+    )
+    assert cof_table(review(renamed, expect="logo").run_id, label="logo")["verdict"].item() == "expected"
 
 
 @pytest.fixture

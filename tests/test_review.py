@@ -97,6 +97,6 @@ def test_expecting_a_harmless_region_keeps_the_signs_of_cues_that_act_together()
 
     run = explain(model, images, segmenter="grid:3", edit="fill", expect="centre")
     for one in (run, review(run, expect="top right")):
-        assert "all but the expected" in one.finding and gate(one, no_shortcuts=True).outcome == "inconclusive"
+        assert "'surroundings'" in one.finding and gate(one, no_shortcuts=True).outcome == "failed"
     late = review(explain(model, images, segmenter="grid:3", edit="fill"), expect="centre")
-    assert "Cues may act together" in str(gate(late, no_shortcuts=True))
+    assert "shortcut: surroundings" in str(gate(late, no_shortcuts=True))

@@ -65,7 +65,7 @@ def test_scan_review_and_gate_two_versions(name, test, cof):
     second = scan(register(name, 0), "elsewhere", test="next.yaml")
     assert second.findings.empty and gate(second, no_shortcuts=True).outcome == "passed"
     changes = compare(f"models:/{name}/1", second).table.set_index("label")
-    assert changes.loc["logo", ["baseline_verdict", "candidate_verdict"]].tolist() == ["shortcut", "no evidence"]
+    assert changes.loc["logo", ["baseline_verdict", "candidate_verdict"]].tolist() == ["shortcut", "too few"]
     assert "look-vignette" in changes.index
 
     kept = mlflow.MlflowClient().get_registered_model(name).tags
@@ -236,7 +236,10 @@ def test_a_mark_that_only_the_training_images_have(name, test, cof):
     run = scan(model, held_out, test=test, train=training)
     mark = label_at(SimpleNamespace(segments=run.training_segments), "train:red/000.png", 3, 3)
     row = cof_table(run, label=mark).iloc[0]
-    assert row[["verdict", "evidence", "evidence_class"]].tolist() == ["relied on", "training transplant", "red"]
+    assert (
+        row[["verdict", "evidence", "evidence_class"]].tolist() == ["relied on", "give", "red"]
+        and "training" in row["evidence_edit"]
+    )
     assert set(run.results["image_id"]) <= set(run.images["image_id"]) and len(run.images) == 60
     listed = cof("images", run.run_id, "--label", mark)[1].split()
     assert {str(Path(f"train/red/{number:03}.png").resolve()) for number in range(0, 60, 2)} <= set(listed)

@@ -258,3 +258,9 @@ def test_a_regions_usual_place(windows, place):
     for mask, window in zip(masks, windows, strict=True):
         mask[window] = True
     assert usual_place(masks) == place
+
+
+def test_a_version_with_the_same_weights_passes_after_a_review_that_accepted_every_open_cue(name, test):
+    first = scan(register(name, 1), write_photos("photos"), test=test)
+    assert len(first.findings) and gate(review(first, expect=["subject", *first.findings["label"]]), no_shortcuts=True)
+    assert gate(scan(register(name, 1), "photos"), no_shortcuts=True)

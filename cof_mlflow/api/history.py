@@ -30,7 +30,7 @@ def history(model_name: str) -> pd.DataFrame:
 
     Example:
         >>> cof.history("animals").query("version == 1 and current")["standing"].iloc[0]
-        ['top left']
+        ['top left', 'surroundings']
     """
     rows = []
     for version in all_versions(model_name.removeprefix("models:/")):

@@ -60,7 +60,7 @@ def review(run: str | Explanation, **options: Unpack[ReviewOptions]) -> Explanat
     Example:
         >>> run = cof.explain("models:/animals/1", "photos", test="corners.yaml", no_attach=True)
         >>> cof.review(run, rename={"top left": "logo"}, out="reviewed.yaml").findings["label"].tolist()
-        ['logo']
+        ['logo', 'surroundings']
     """
     stored = open_run(run, options["name"])
     stored = open_own_run(run, options["name"]) if stored.has_model else stored

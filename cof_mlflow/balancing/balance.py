@@ -15,7 +15,9 @@ from cof_mlflow.balancing.regions import Placement, RegionCue, Treatment
 from cof_mlflow.balancing.sources import TrainingImage, by_class
 from cof_mlflow.balancing.subjects import SubjectGuard
 from cof_mlflow.balancing.tones import ToneCurves
-from cof_mlflow.core.segment import segment_of
+from cof_mlflow.core.schema import BACKDROP_EDIT
+from cof_mlflow.core.segment import SURROUNDINGS, segment_of
+from cof_mlflow.cues.erasing import on_backdrop
 from cof_mlflow.cues.looks import LOOKS
 from cof_mlflow.cues.pasting import MaskedImage, give
 from cof_mlflow.cues.probes.overlay import Probe
@@ -90,9 +92,7 @@ class Balancer:
                 shown[cue.label] |= mask
                 donors[cue.label] = placement.donor.image_id
             else:
-                edits[cue.label] = name = str(rng.choice(self._editor.names_for(cue.label)))
-                segment = segment_of(cue.label, placement.region)
-                image = self._editor.apply(name, image, segment, source.image_id, int(rng.integers(2**31)))
+                edits[cue.label], image = self._taken(cue.label, image, placement, rng)
         image = self._tones.applied(image, source, side, variant) if with_looks else image
         for look in self.looks if with_looks else ():
             upper = rng_for(self._seed, source.image_id, look.label).integers(2) == side
@@ -106,6 +106,14 @@ class Balancer:
                 image, visible[label], areas[label] = patch.onto(image), source.image_id, region.area
                 replaced = replaced | region.mask
         return BalancedPicture(image, visible, edits, areas, float(replaced.mean()))
+
+    def _taken(self, label: str, image: RGBImage, place: Placement, rng: np.random.Generator) -> tuple[str, RGBImage]:
+        """One of the ways in which the trials take the cue away, and the picture after it."""
+        name = str(rng.choice([*self._editor.names_for(label), *[BACKDROP_EDIT] * (label == SURROUNDINGS)]))
+        if name == BACKDROP_EDIT:
+            return name, on_backdrop(image, place.region, the_other_way=rng.random() < 0.5).onto(image)
+        segment, number = segment_of(label, place.region), int(rng.integers(2**31))
+        return name, self._editor.apply(name, image, segment, place.recipient.image_id, number)
 
     def _paste(self, label: str, image: RGBImage, placement: Placement) -> RGBImage:
         donor, region = self._donor_image(placement.donor), placement.region

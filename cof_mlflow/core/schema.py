@@ -23,7 +23,8 @@ LOOK_COLUMNS = {  # The image table's column for each look, by its label.
 # The `edit` of each picture that the trials make.
 TRANSPLANT_EDIT, TRAINING_EDIT = "transplant", "transplant (from training)"
 LOOK_EDIT, TRAINING_LOOK_EDIT = "match donor", "match donor (from training)"
-INPAINT_EDIT, BACKDROP_EDIT, SWAP_EDIT = "inpaint (control)", "unfamiliar backdrop", "swap"
+INPAINT_EDIT, SWAP_EDIT = "inpaint (control)", "swap"
+BACKDROP_EDIT, OTHER_BACKDROP_EDIT = "unfamiliar backdrop", "other unfamiliar backdrop"
 PROBE_EDIT = "drawn in"
 _VERSION_KEY = b"cof_schema_version"
 

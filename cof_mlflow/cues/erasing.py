@@ -6,14 +6,11 @@ The test's own edits can miss a cue that the model needs: each covers one segmen
 import cv2
 import numpy as np
 
-from cof_mlflow.cues.pasting import fill_holes
+from cof_mlflow.cues.looks.look import with_levels
 from cof_mlflow.edits.inpaint import painted_over
 from cof_mlflow.imaging.region import Patch, Region, RGBImage
 
-_COARSE_SIDE, _SOFTNESS = 32, 0.7  # Colours are read from a copy with so many pixels a side, blurred by so many.
-_LEAST_FROM_GREY = 40  # The opposite of mid-grey would be mid-grey.
-_FROM_GREY = np.arange(256) - 127.5
-_OPPOSITE = (127.5 - np.sign(_FROM_GREY) * np.maximum(np.abs(_FROM_GREY), _LEAST_FROM_GREY)).astype(np.uint8)
+_LEAST_CHANGE = 80  # Of each channel's mean. The negative of mid-grey would be mid-grey.
 
 
 def inpainted(image: RGBImage, region: Region) -> Patch:
@@ -21,17 +18,15 @@ def inpainted(image: RGBImage, region: Region) -> Patch:
     return region.patch(image, painted_over(image, region.mask)[region.window])
 
 
-def on_backdrop(image: RGBImage, region: Region) -> Patch:
+def on_backdrop(image: RGBImage, region: Region, *, the_other_way: bool = False) -> Patch:
     """Fills the region with its negative, which has the opposite colour and brightness.
 
-    It keeps some texture, because a smooth backdrop made sound models lose up to 30% of a class.
+    It keeps the texture, because a smooth backdrop made sound models lose up to 30% of a class. With `the_other_way`,
+    each channel's mean moves in the other direction, where it has room to.
     """
-    own, size = fill_holes(image[region.window], region.inside), region.inside.shape[::-1]
-    coarse = _softened(cv2.resize(own, (_COARSE_SIDE, _COARSE_SIDE), interpolation=cv2.INTER_AREA))
-    detail = cv2.subtract(own, cv2.resize(coarse, size), dtype=cv2.CV_16S)
-    opposite = cv2.resize(_softened(cv2.LUT(coarse, _OPPOSITE)), size)
-    return region.patch(image, cv2.subtract(opposite, detail, dtype=cv2.CV_8U))
-
-
-def _softened(image: RGBImage) -> RGBImage:
-    return cv2.GaussianBlur(image, (0, 0), _SOFTNESS)
+    own = image[region.window]
+    means = np.array(cv2.mean(own, region.inside.view(np.uint8))[:3])
+    change = np.copysign(np.maximum(np.abs(255 - 2 * means), _LEAST_CHANGE), 127.5 - means)
+    if the_other_way:
+        change = np.where(np.minimum(means, 255 - means) >= _LEAST_CHANGE, -change, change)
+    return region.patch(image, with_levels(own, 2 * means + change - np.arange(256.0)[:, None]))

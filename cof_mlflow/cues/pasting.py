@@ -41,7 +41,7 @@ class MaskedImage:
         if label not in self._filled:
             region = self.region(label)
             core = _without_rim(region.mask, _RIM)[region.window]
-            self._filled[label] = fill_holes(self.image[region.window], core)
+            self._filled[label] = _fill_holes(self.image[region.window], core)
         return self._filled[label]
 
     def around(self, kept: tuple[str, ...]) -> "MaskedImage":
@@ -134,7 +134,7 @@ def _without_rim(mask: Mask, rim_width: float) -> Mask:
     return core if np.count_nonzero(core) >= area / 4 else mask
 
 
-def fill_holes(image: RGBImage, mask: Mask) -> RGBImage:
+def _fill_holes(image: RGBImage, mask: Mask) -> RGBImage:
     """Fill each hole in the mask by mirroring the texture around it, which hides the shape of what stood there."""
     if mask.all():
         return image

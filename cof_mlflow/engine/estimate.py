@@ -12,7 +12,7 @@ from cof_mlflow.evidence.plan import first_sample_size
 from cof_mlflow.evidence.pool import MOST_IMAGES
 
 # Usually, the pictures for each region in the first sample, and for the surroundings of each image.
-_PICTURES_PER_TRIAL, _PICTURES_PER_IMAGE = 4, 3
+_PICTURES_PER_TRIAL, _PICTURES_PER_IMAGE = 4, 4
 
 
 def estimate(first: Shard, dataset: Dataset, explainer: Explainer) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from cof_mlflow._util.hashing import rng_for
 from cof_mlflow.config.shortcut_test import ShortcutTest, expected_labels
 from cof_mlflow.core.recipe import Recipe
-from cof_mlflow.core.schema import BACKDROP_EDIT, Role
+from cof_mlflow.core.schema import INPAINT_EDIT, OTHER_BACKDROP_EDIT, Role
 from cof_mlflow.core.segment import segment_of
 from cof_mlflow.cues.erasing import inpainted, on_backdrop
 from cof_mlflow.cues.looks import LOOKS
@@ -56,8 +56,10 @@ class Renderer:
         if recipe.kept and not all(label in one.labels for one in (image, source)):  # The subject fills the picture.
             return (whole := Region.whole(image.image)), Patch(whole.window, image.image)
         if recipe.role == Role.REMOVAL:
-            erase = on_backdrop if recipe.edit == BACKDROP_EDIT else inpainted
-            return image.region(label), erase(image.image, image.region(label))
+            region = image.region(label)
+            if recipe.edit == INPAINT_EDIT:
+                return region, inpainted(image.image, region)
+            return region, on_backdrop(image.image, region, the_other_way=recipe.edit == OTHER_BACKDROP_EDIT)
         if recipe.role == Role.SWAP:
             return swap(label, image, source)
         donor = source if recipe.role == Role.TRANSPLANT else self._load_source(str(recipe.donor_id))

@@ -9,6 +9,7 @@ from cof_mlflow.core.schema import (
     BACKDROP_EDIT,
     INPAINT_EDIT,
     LOOK_EDIT,
+    OTHER_BACKDROP_EDIT,
     PROBE_EDIT,
     SWAP_EDIT,
     TRAINING_EDIT,
@@ -22,6 +23,8 @@ from cof_mlflow.evidence.questions import Cue, CueType, Experiment, Question, Tr
 from cof_mlflow.evidence.rule import ENOUGH_COPIES
 
 _TRIALS_OF_RARE_CUE = 100  # Its few copies are each given to several images.
+# A look's one number catches only part of a real cast or blur, so a picture is moved a little further than that says.
+_FURTHER = 1.25
 
 
 def give_questions(cue: Cue, pool: ImagePool, among: Container[str] | None = None) -> Iterator[Question]:
@@ -105,9 +108,10 @@ def _given_look(label: str, edit: str, pairs: Iterable[tuple[int, int]], pool: I
     for donor, image in pairs:
         sources = matcher.sources(image, (False, pool.group_of[image]), (donor >= len(pool), pool.group_of[donor]))
         image_id, donor_id = pool.image_id(image), pool.image_id(sources[0])
+        targets = values[image] + _FURTHER * (values[list(sources)] - values[image])
         change, control = (
-            Recipe(image_id, role, label, edit, donor_id, pool.image_id(source), look_value=float(values[source]))
-            for role, source in zip((Role.TRANSPLANT, Role.TRANSPLANT_CONTROL), sources, strict=True)
+            Recipe(image_id, role, label, edit, donor_id, pool.image_id(source), look_value=float(target))
+            for role, source, target in zip((Role.TRANSPLANT, Role.TRANSPLANT_CONTROL), sources, targets, strict=True)
         )
         yield Trial(image, image, change, control)
 
@@ -122,7 +126,8 @@ def _taken(cue: Cue, edit: str, images: Iterable[int], pool: ImagePool) -> Itera
     for image in images:
         kept = cue.kept.get(pool.group_of[image], ())
         change = Recipe(pool.image_id(image), role, cue.label, edit, kept=kept)
-        yield Trial(image, image, change, _swap(cue, image, kept, pool))
+        other = change._replace(edit=OTHER_BACKDROP_EDIT) if edit == BACKDROP_EDIT else None
+        yield Trial(image, image, change, _swap(cue, image, kept, pool), other)
 
 
 def _swap(cue: Cue, image: int, kept: tuple[str, ...], pool: ImagePool) -> Recipe:

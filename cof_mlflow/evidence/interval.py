@@ -7,7 +7,7 @@ control did. The sway is their difference. `size` is the number of independent t
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy.special import ndtr
+from scipy.special import betaincinv, ndtr
 
 Floats = NDArray[np.float64]
 _HALVINGS = 20  # Of the range in which a bound lies.
@@ -35,4 +35,7 @@ def lower_bound(wins: ArrayLike, losses: ArrayLike, size: ArrayLike, error: Arra
 
 
 def upper_bound(wins: ArrayLike, losses: ArrayLike, size: ArrayLike, error: ArrayLike) -> Floats:
-    return -lower_bound(losses, wins, size, error)
+    """A control can only lower a sway. So Clopper and Pearson's bound on the wins holds too, and may be tighter."""
+    hits, misses = np.multiply(wins, size), np.subtract(1, wins) * np.asarray(size)
+    of_wins = np.where(misses > 0, betaincinv(hits + 1, misses, np.subtract(1, error)), 1)
+    return np.minimum(-lower_bound(losses, wins, size, error), of_wins)

@@ -88,8 +88,8 @@ class Answers:
         self, question: Question, questions: Sequence[Question]
     ) -> Iterator[tuple[Experiment, int, dict[Trial, list[Outcome]]]]:
         """A trial on which an edit or the model failed does not count."""
-        trials = [one for one in question.trials if self._failed.isdisjoint([one.change, one.control])]
-        gained = frozenset().union(*(self._turned(trial.change, trial.image)[False] for trial in trials))
+        trials = [one for one in question.trials if self._failed.isdisjoint(one.recipes)]
+        gained = frozenset().union(*(self._by_change(trial)[False] for trial in trials))
         gained = frozenset() if question.edit == BACKDROP_EDIT else gained  # What a backdrop adds is its own doing.
         turned = {trial: self._outcomes(trial, gained) for trial in trials}
         yield question.experiment, 1, (outcomes := self._asked(turned, question.experiment))
@@ -101,7 +101,7 @@ class Answers:
                 yield Experiment.REPLACE, 1, {trial: [one._replace(name=None) for one in own] for trial, own in lost}
             taken = (one for other in questions if other.cue is question.cue for one in other.trials)
             removals = (one for one in taken if one.change.role == Role.REMOVAL)
-            swayed = {one.image for one in removals if self._turned(one.change, one.image)[True]}
+            swayed = {one.image for one in removals if self._by_change(one)[True]}
             if of_swayed := {trial: rows for trial, rows in outcomes.items() if trial.copy in swayed}:
                 yield Experiment.GIVE_FROM_SWAYED, 1, of_swayed
         elif (ranks := self._answers[trials[0].change].ranks) is not None and not question.cue.is_large:
@@ -112,12 +112,12 @@ class Answers:
 
         Any other asks about the image's own classes, and about those that some change of its question has `gained`.
         """
-        pool, (change, control) = self._pool, trial[2:]
+        pool, change, control = self._pool, trial.change, trial.control
         asked = {False: gained - pool.classes_of[trial.image], True: pool.classes_of[trial.image]}
         if change.donor_id and control and control.source_id:
             donor, classmate = (pool.classes_of[pool.number(name)] for name in (change.donor_id, control.source_id))
             asked = {False: donor - asked[True] - classmate, True: (asked[True] & classmate) - donor}
-        by_change, by_control = self._turned(change, trial.image), control and self._turned(control, trial.image)
+        by_change, by_control = self._by_change(trial), control and self._turned(control, trial.image)
         return [
             Outcome(name, is_off, name in by_change[is_off], name in by_control[is_off] if by_control else None)
             for is_off, names in asked.items()
@@ -138,6 +138,12 @@ class Answers:
 
         return {trial: [one for outcome in own for one in asked(trial, outcome)] for trial, own in turned.items()}
 
+    def _by_change(self, trial: Trial) -> dict[bool, Classes]:
+        one, other = (
+            self._turned(change, trial.image) for change in (trial.change, trial.other_change or trial.change)
+        )
+        return {is_off: one[is_off] & other[is_off] for is_off in one}
+
     def _turned(self, recipe: Recipe, image: int) -> dict[bool, Classes]:
         """The classes that its pictures turned off, under True, and those that they turned on."""
         own, answer = self._pool.classes_of[image], self._answers.get(recipe)
@@ -146,7 +152,8 @@ class Answers:
 
     def _in_ranks(self, trials: list[Trial]) -> dict[Trial, list[Outcome]]:
         """For a mark, its donor's class. For a probe, the few classes that it lifts most often and furthest."""
-        after, before = (np.array([self._answers[trial[side]].ranks for trial in trials]) for side in (2, 3))  # type: ignore[index]
+        ranks = np.array([[self._answers[recipe].ranks for recipe in trial.recipes] for trial in trials])
+        after, before = ranks[:, 0], ranks[:, 1]
         wins, losses = _is_lifted(after, before), _is_lifted(before, after)
         merit = (wins.mean(axis=0) - losses.mean(axis=0)) * np.log(before / after).mean(axis=0).clip(0)
         outcomes = defaultdict(list)
@@ -156,8 +163,8 @@ class Answers:
                 if trial.change.donor_id is None:
                     name = self._name(column, self._names[column] if self._names else str(column))
                 if name not in self._pool.classes_of[trial.image]:
-                    ranks = int(after[row, column]), int(before[row, column])
-                    outcomes[trial].append(Outcome(name, False, wins[row, column], losses[row, column], ranks))
+                    pair = int(after[row, column]), int(before[row, column])
+                    outcomes[trial].append(Outcome(name, False, wins[row, column], losses[row, column], pair))
         return outcomes
 
     def _name(self, class_id: int | None, own: str) -> str:

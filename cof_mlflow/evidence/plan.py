@@ -25,7 +25,7 @@ Make = Callable[[list[Recipe], int], None]  # Makes these pictures in this round
 Wanted = dict[Question, int]  # How many trials each should have.
 
 _LARGEST_FIRST_SAMPLE, _FIRST_TRIALS_PER_COPY = 200, 4
-_SIDE_TRIALS = 100  # For a probe or a part, which need not be cleared.
+_SAMPLE = 100  # A region's first sample, which can bound it at 5%. It is also all that a probe or a part gets.
 _TRIALS_OF_FEW_DONORS, _MOST_FEW_DONORS = 20, 10
 _BUDGET_BY_ROUND = {1: 0.6, 2: 0.9, 3: 1}  # The share of a limited budget that may be spent by the round's end.
 _MOSTLY = 0.9
@@ -102,7 +102,8 @@ class Plan:
             question.trials, wanted[question] = [], self._most(question)
         for question in self._questions:
             if question.edit not in question.cue.edits and question.cue.type != CueType.PART:
-                wanted[question] = min(self._first, _FIRST_TRIALS_PER_COPY * question.copies)
+                size = max(self._first, _SAMPLE) if question.cue.type == CueType.REGION else self._first
+                wanted[question] = min(size, _FIRST_TRIALS_PER_COPY * question.copies, self._most(question))
         return wanted
 
     def _surroundings(self, subjects: list[str], found: set[str]) -> Wanted:
@@ -163,7 +164,7 @@ class Plan:
         is_side_question = question.cue.type == CueType.PROBE or (
             question.cue.type == CueType.PART and question.edit not in question.cue.edits
         )
-        return max(_SIDE_TRIALS, self._first) if is_side_question else MOST_IMAGES
+        return max(_SAMPLE, self._first) if is_side_question else MOST_IMAGES
 
     def _views(self, questions: Sequence[Question] | None = None) -> pd.DataFrame:
         evidence = self._answers.evidence(self._questions if questions is None else questions)
@@ -193,7 +194,7 @@ class Plan:
                     del wanted[question]
                 else:
                     question.trials.append(trial)
-                    new = [one for one in trial[2:] if one and one.role != Role.SEGMENT and one not in self._made]
+                    new = [one for one in trial.recipes if one.role != Role.SEGMENT and one not in self._made]
                     self._made.update(new)
                     self.spent += len(new)
                     recipes += new

@@ -8,7 +8,7 @@ import pandas as pd
 from cof_mlflow.config.shortcut_test import ShortcutTest
 from cof_mlflow.core.segment import SURROUNDINGS, UNRECOGNISED
 from cof_mlflow.evidence.rule import MARGIN
-from cof_mlflow.evidence.verdict import CONCERNS, RULE_VERSION, Verdict, Verdicts
+from cof_mlflow.evidence.verdict import BLOCKING_GAPS, CONCERNS, RULE_VERSION, Verdict, Verdicts
 from cof_mlflow.report.formats import percent
 from cof_mlflow.report.wording import count, edit_effects, is_by_scores, is_true, sway, with_name
 from cof_mlflow.tables.cof import FREQUENCIES
@@ -96,7 +96,8 @@ def _frequency_cell(row: dict[str, Any], frequency: str) -> str:
 
 def sway_cell(row: Any) -> str:
     """It names the class where the figure is that class's alone, and not the whole cue's."""
-    if pd.isna(row.evidence) or row.verdict == Verdict.TOO_FEW:
+    is_untested = pd.isna(row.effect) or str(row.not_tested_because) in BLOCKING_GAPS
+    if pd.isna(row.evidence) or (row.verdict == Verdict.TOO_FEW and is_untested):
         return "-"
     if pd.notna(row.folded_into):
         return f"only through {row.folded_into}"

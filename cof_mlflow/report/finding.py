@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from cof_mlflow.config.shortcut_test import EVERY_CLASS, has_guessed_subject
-from cof_mlflow.core.segment import LOOK_PREFIX, REMAINDERS, SUBJECT, SURROUNDINGS, UNRECOGNISED, CueKind
+from cof_mlflow.core.segment import LOOK_PREFIX, REMAINDERS, SMALL_KINDS, SUBJECT, SURROUNDINGS, UNRECOGNISED, CueKind
 from cof_mlflow.cues.probes import PROBE_PREFIX
 from cof_mlflow.engine.compute import RunResults
 from cof_mlflow.evidence.verdict import CONCERNS, Verdict
@@ -35,13 +35,13 @@ from cof_mlflow.report.wording import (
     is_true,
     listed,
     quoted,
-    sway,
     with_name,
 )
 from cof_mlflow.tables.consequences import classes_concerned, consequences
 
 NO_EVIDENCE = "No evidence of a shortcut"
 _MAX_OTHERS, _CONSEQUENCE = 4, "Consequence"
+_WEAK = (Verdict.SUSPECTED, Verdict.MINOR)
 _CANNOT_CLEAR = "This run cannot clear the model of shortcuts."
 _OPENINGS = {
     Verdict.SHORTCUT: "The model takes a shortcut through",
@@ -114,10 +114,18 @@ class Conclusion:
         return f"{opening} {whose} cue {describe_sway(row)}.{self._main_part() if row.label == SURROUNDINGS else ''}"
 
     def _main_part(self) -> str:
-        parts = self._verdicts.parts
-        parts = parts[(parts["gain_low"] > 0) & (parts["effect"] > parts["control"])].nlargest(1, "gain_low")
-        names = (f"{cue_name(row.label, self._concepts)}, with {sway(row)[0]:.0%}" for row in parts.itertuples())
-        return "".join(f" The part that does most alone is {name}." for name in names)
+        """A mark lies within the surroundings too, unless it was a finding before they were tested."""
+        rows = self._verdicts.labels
+        is_mark = rows["label"].map(self._verdicts.kinds).isin(SMALL_KINDS) & rows["verdict"].isin(_WEAK)
+        rows = rows[rows["is_part"].fillna(False) | is_mark].assign(sway=rows["effect"] - rows["control"])
+        for row in rows[rows["sway"] > 0].nlargest(1, "gain_low").itertuples():
+            opening = (
+                "The part that does most alone is"
+                if row.gain_low > 0
+                else "No part does much alone, and the most is done by"
+            )
+            return f" {opening} {cue_name(row.label, self._concepts)}, with {row.sway:.0%}."
+        return ""
 
     def points_on(self, row: Any) -> Iterator[Point]:
         """The evidence, the certainty and the consequence of one of `concerns`."""

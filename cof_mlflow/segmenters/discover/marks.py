@@ -78,7 +78,7 @@ class MarkFinder:
         """
         limit = len(self.marks) + _MAX_DETAILS
         for candidate in self._candidates:
-            touches = (subject & widened(candidate.patches)).any(axis=1)[candidate.images]
+            touches = (subject & widened(candidate.patches))[candidate.images].any(axis=1)
             is_of_subject = subject[candidate.patches].mean() >= 0.5 or touches.mean() >= _NEARLY_ALWAYS
             is_apart = not is_of_subject or candidate.separation >= _ARTEFACT_SEPARATION
             if (
