@@ -4,6 +4,7 @@ import argparse
 from functools import partial
 from itertools import product
 from multiprocessing import Pool
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from cof_mlflow.evidence.outcomes import ANSWER_COLUMNS, Answers
 from cof_mlflow.evidence.plan import Plan
 from cof_mlflow.evidence.pool import ImagePool
 from cof_mlflow.evidence.questions import Cue, CueType
+from cof_mlflow.evidence.verdict import Verdicts
 from cof_mlflow.gating.baseline import check_baseline
 from cof_mlflow.gating.reasons import Outcome, outcome_of
 from cof_mlflow.tables.cof import count_table
@@ -78,12 +80,12 @@ def gate_fails(seed: int, labels: int, first_rate: float, rates: float) -> bool:
     rng = np.random.default_rng(seed)
     fragility = rng.uniform(0, 2, (100, 1))
     image, label = (index.ravel() for index in np.indices((100, labels)))
-    runs = []
+    runs, no_verdicts = [], Verdicts.of(schema.typed(pd.DataFrame(), schema.VERDICTS), {})
     for chances in ([rates] * labels, [first_rate] + [rates] * (labels - 1)):
         flips = rng.random((100, labels)) < fragility * chances
-        runs.append(tables(edits(image, label, flips.ravel()), rng.random(100) < 0.9))
-    no_trials = schema.typed(pd.DataFrame(), schema.QUESTIONS).join(schema.typed(pd.DataFrame(), schema.TRIALS))
-    return outcome_of(check_baseline(*runs, [no_trials] * 2, {})) != Outcome.PASSED
+        results = tables(edits(image, label, flips.ravel()), rng.random(100) < 0.9)
+        runs.append(SimpleNamespace(tables=results, test=ShortcutTest(controls=False), verdicts=no_verdicts))
+    return outcome_of(check_baseline(*runs)) != Outcome.PASSED
 
 
 def sway_covered(seed: int, donors: int, sway: float, *, is_all_or_nothing: bool) -> tuple[bool, bool]:

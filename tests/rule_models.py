@@ -89,5 +89,7 @@ def judged(model, images, masked=("animal", "ground", "mark"), dataset=None, **t
         run = compute_results(classifier, dataset or open_dataset(images), test, Path(folder))
     found = [*check_coverage(run.tables, test.expect), *check_predictions(run.tables)]
     return Judged(
-        run, GateResult(checks_of([*found, *check_shortcuts(run.verdicts, run.out_of_budget, "RUN")])), sum(calls)
+        run,
+        GateResult(checks_of([*found, *check_shortcuts(run.verdicts, test.allow, run.out_of_budget, "RUN")])),
+        sum(calls),
     )

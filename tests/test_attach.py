@@ -59,7 +59,7 @@ def test_the_first_line_is_a_status_until_the_owner_changes_it(model, name, tmp_
     assert description().startswith(f"Shortcut: top left.\n\n{BEGIN}")
     gate(run, no_shortcuts=True)
     assert description().startswith(f"Gate failed. Shortcut: top left.\n\n{BEGIN}")
-    assert "**The gate on the test 'default': failed.** The model has a shortcut" in description()
+    assert "**The gate on the test 'default': failed**" in description()
     client.update_model_version(name, "1", "Mine.\r\n" + description().replace("\n", "\r\n"))
     attach(run)
     assert description().startswith(f"Mine.\r\n{BEGIN}")

@@ -102,10 +102,10 @@ def reasons(result):
 
 
 def test_limits_and_baselines(versions):
-    assert gate(versions.biased, max={"top left": 0.65}, baseline=versions.biased)
-    assert "50.0% of its images (20 of 40)" in reasons(gate(versions.biased, max="top left=0.49"))
+    assert gate(versions.biased, max={"top left": 1}, baseline=versions.biased)
+    assert "a sway of 100.0%" in reasons(gate(versions.biased, max="top left=0.65"))
     worse = reasons(gate(versions.biased, baseline=versions.clean))
-    assert "'top left' rose from 0.0% to 50.0%" in worse and "Pasting in 'top left'" in worse
+    assert "The sway of 'top left' rose from 0.0% to 100.0%" in worse
     assert "Accuracy fell" in reasons(gate(versions.constant, baseline=versions.clean))
 
 
@@ -148,7 +148,7 @@ def test_few_recipients_or_failed_edits_do_not_hide_a_shortcut(model, name, tmp_
     data = write_scenes(tmp_path / "marked", each=25)
     run = explain(model, data, segmenter=marks, edit=flaky, expect="animal")
     assert "shortcut: mark" in reasons(gate(run, no_shortcuts=True)) and "'mark'" in run.finding
-    assert "failed on 12%" in reasons(gate(run, max="mark=0.5"))
+    assert "failed on 12%" in reasons(gate(run, max="mark=1"))
     explain(model, data, segmenter=marks, no_controls=True)
     assert client.get_model_version(name, "1").tags["cof_gate"] == "failed"
 
@@ -166,7 +166,7 @@ def test_several_models_run_in_their_own_processes_and_are_compared(name, data, 
     models = "--model", f"models:/{name}/1", "--model", f"models:/{name}/2"
     flags = "--no-controls", "--no-samples", "--json"
     status, out, err = cof("explain", *models, "--data", data, *PLANTED_FLAGS, "--edit", "python:pid.py:keep", *flags)
-    assert status == 0 and "No cue's flip rate differs" in err
+    assert status == 0 and "No cue differs" in err
     assert [json.loads(line)["model_uri"][-1] for line in out.splitlines()] == ["1", "2"]
     assert len(list(tmp_path.glob("*.pid"))) == 2
 

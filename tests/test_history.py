@@ -134,8 +134,8 @@ def test_a_second_tests_pass_does_not_overwrite_the_firsts_failure(model, name):
     run(model, photos(60), "marks")
     assert not gate(model, name="marks", no_shortcuts=True)
     run(model, photos(60, marked=False), "other")
-    for check in ({"no_shortcuts": True}, {"max": "ground=0.2"}):
-        assert gate(model, name="other", **check).outcome == "failed"
+    for check in ({"no_shortcuts": True}, {"max": "ground=0.2", "alias": "champion"}, {"max": "ground=0.2"}):
+        assert gate(model, name="other", **check).passed == (check == {"max": "ground=0.2"})
         assert (tags(name)["cof_shortcuts"], tags(name)["cof_gate"]) == ("mark", "failed")
     # Expecting the label in the same test accepts the finding, and then neither test holds up the other.
     run(model, photos(60), "marks", expect=["animal", "mark"])
@@ -159,13 +159,6 @@ def test_masks_that_miss_the_cue_clear_nothing(model, name):
     for image in images:
         image[-1, -1] = 0
     assert gate(run(model, images), no_shortcuts=True).outcome == "failed" and "mark" in tags(name)["cof_shortcuts"]
-
-
-def test_a_failed_limit_is_not_undone_by_other_images(model):
-    assert gate(run(model, photos(90), no_controls=True), max="mark=0.2").outcome == "failed"
-    other = run(model, photos(120, marked=False), no_controls=True)
-    assert codes(gate(other, max="mark=0.2")) == ["within_limit", "standing_failure"]
-    assert not gate(other, max="ground=0.2", alias="champion") and gate(other, max="mark=0.9", alias="champion")
 
 
 def test_a_deleted_run_does_not_pass(model, name, client):

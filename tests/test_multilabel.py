@@ -70,10 +70,10 @@ def test_a_mark_behind_one_class_gets_that_classs_finding_and_no_other(page, cof
     assert len(cof("images", biased.run_id, "--class", "dog")[1].split()) == biased.findings["images"].iloc[0]
 
     assert gate(biased, no_shortcuts=True).outcome == "failed" and sound.metrics["cof_accuracy"] == 1
-    passed = gate(sound, no_shortcuts=True, baseline=biased)
+    passed = gate(sound, no_shortcuts=True, baseline=biased, allow_missing_classes=True)
     assert passed and "gave to no image: never" in str(passed)
     assert compare(biased, sound).table.set_index("label").loc["mark", "judgement"] == "better"
-    assert gate(review(biased, expect={"dog": ["mark"]}), no_shortcuts=True)
+    assert gate(review(biased, expect={"dog": ["mark"]}), no_shortcuts=True, allow_missing_classes=True)
 
     open_report(page, biased)
     assert page.locator("#summary img").count() == 4
@@ -153,9 +153,11 @@ def test_an_expectation_by_class_excuses_only_the_changes_of_that_class():
             lambda batch: np.maximum(brightness(batch, "dog"), brightness(batch, "cat")),
         )
     )
-    assert sound.metrics["cof_shortcut_rate"] == 0 and gate(sound, no_shortcuts=True, baseline=biased)
+    assert sound.metrics["cof_shortcut_rate"] == 0 and gate(
+        sound, no_shortcuts=True, baseline=biased, allow_missing_classes=True
+    )
     assert confused.metrics["cof_shortcut_rate"] == np.mean(["cat" in one and "dog" not in one for one in truth])
-    assert "The flip rate of 'cat' rose" in str(gate(confused, baseline=sound))
+    assert "The sway of 'cat' for the class 'dog' rose" in gate(confused, baseline=sound).checks[1].reason
 
 
 def test_a_class_that_nearly_all_images_have_or_lack_is_named_as_not_tested():

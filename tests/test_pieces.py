@@ -104,7 +104,7 @@ def test_a_multilabel_run_in_pieces_equals_the_whole(monkeypatch):
         patch.setattr(run_tables.RunTables, "pieces", in_three(run_tables.RunTables.pieces, patch))
         pieced = run()
         table = cof_table(pieced, by=["class", "true_class"])
-        assert gate(review(pieced, expect={"dog": ["mark"]}), no_shortcuts=True)
+        assert gate(review(pieced, expect={"dog": ["mark"]}), no_shortcuts=True, allow_missing_classes=True)
 
     assert whole.findings["label"].tolist() == ["mark"] and pieced.metrics == pytest.approx(whole.metrics)
     pd.testing.assert_frame_equal(pieced.results, whole.results)

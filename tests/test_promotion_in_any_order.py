@@ -1,6 +1,7 @@
 """Whatever is done in whatever order, an alias never reaches a version with a finding that nobody accepted.
 
-A run takes seconds, so each kind is made once and then copied. `COF_TEST_SEQUENCES` asks for a longer search.
+These sequences use real stores, so they are few, and `test_gate_in_memory.py` tries hundreds. A run takes seconds, so
+each kind is made once and then copied. `COF_TEST_SEQUENCES` asks for a longer search.
 """
 
 import os
@@ -122,9 +123,8 @@ class Promotions(RuleBasedStateMachine):
             chosen.is_on_version |= result is not None and not chosen.is_deleted
             if result and flags["alias"]:
                 promoting.append(flags)
-                if flags.get("max") != "mark=0.9":
-                    assert not chosen.has_finding or self.is_accepted()
-                    assert not before or self.is_accepted()
+                assert not chosen.has_finding or self.is_accepted()
+                assert not before or self.is_accepted()
         if currently_in_test_context():
             event(f"promoted: {bool(promoting)}, with an open finding: {before}")
         assert bool(self.client.get_registered_model(self.name).aliases) <= bool(promoting)

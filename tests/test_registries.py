@@ -56,7 +56,7 @@ def test_a_registry_without_tags_gets_the_description(model, name, data, client,
     run_id = re.search("[0-9a-f]{32}", out)[0]
     assert status == 0 and "keeps no tags" in err and run_id in client.get_model_version(name, "1").description
     assert cof("gate", run_id, "--max", "top left=0.1")[0] == 1
-    assert history(name)[["run_id", "current", "gate"]].to_numpy().tolist() == [[run_id, True, "inconclusive"]]
+    assert history(name)[["run_id", "current", "gate"]].to_numpy().tolist() == [[run_id, True, "failed"]]
 
 
 @pytest.mark.parametrize(

@@ -246,8 +246,7 @@ def test_a_mark_that_only_the_training_images_have(name, test, cof):
     assert cof("images", run.run_id, "--label", mark, "--train", training)[1].split() == listed
     assert mlflow.artifacts.load_image(f"runs:/{run.run_id}/finding.png").width
     drawn = run.results["label"].str.startswith("probe-")
-    calls = len(run.results) + len(run.images)  # The unedited images are sent to the model too.
-    assert 0 < drawn.sum() / calls <= 0.15 and run.results.loc[drawn, "label"].nunique() == 9
+    assert drawn.sum() == 9 * 2 * 40 and run.results.loc[drawn, "label"].nunique() == 9
 
     animals = sorted({label_at(run, image_id, 24, 24) for image_id in run.images["image_id"]})
     reviewed = review(run, expect=animals, rename={mark: "stamp"})

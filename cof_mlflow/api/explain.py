@@ -28,28 +28,34 @@ from cof_mlflow.datasets.dataset import Dataset, DatasetImage
 from cof_mlflow.engine.build import Pipeline, build_pipeline
 from cof_mlflow.engine.class_order import check_class_order
 from cof_mlflow.engine.compute import compute_results
-from cof_mlflow.engine.fitting import fit_test, with_training_sample
+from cof_mlflow.engine.fitting import fit_test, with_marks, with_training_sample
 from cof_mlflow.engine.preflight import class_warnings, example_images, target_class
 from cof_mlflow.engine.resume import SavedWork, job_key
 from cof_mlflow.engine.served import check_served
 from cof_mlflow.engine.spark import SparkWorkers, hash_on_workers, spark_context
 from cof_mlflow.engine.subject_from_masks import fit_subject
 from cof_mlflow.engine.tasks import InProcess
+from cof_mlflow.evidence.verdict import CONCERNS
 from cof_mlflow.report.artifacts import draw_pictures
 from cof_mlflow.tracking.concepts import with_stored_concepts
 from cof_mlflow.tracking.data import open_data
+from cof_mlflow.tracking.earlier_versions import earlier_marks
+from cof_mlflow.tracking.history import join_history
+from cof_mlflow.tracking.kept_review import with_kept_allowances
 from cof_mlflow.tracking.log_results import log_results, log_speed, log_start, run_title
 from cof_mlflow.tracking.models import (
     ModelRef,
     download_description,
     download_model,
+    experiment_of,
     function_model,
     resolve_model,
     served_model,
 )
 from cof_mlflow.tracking.registry import attach_new_run
-from cof_mlflow.tracking.runs import tracked_run
+from cof_mlflow.tracking.runs import has_chosen_experiment, tracked_run
 from cof_mlflow.tracking.stored_run import SERVED_PARAM, StoredRun
+from cof_mlflow.tracking.versions import key_of_run
 
 ModelLike: TypeAlias = str | PathLike[str] | Callable[..., Any]
 TestLike: TypeAlias = ShortcutTest | str | PathLike[str] | None
@@ -133,21 +139,28 @@ def run_test(
         if target := target_class(classifier, test):
             logger.info(f"Sets are searched toward '{target.name}'.")
         workers = InProcess if cluster is None else partial(SparkWorkers, cluster, spec)
-        with tracked_run(run_title(model_ref, test), options["experiment"]) as run, disk_errors():
+        test = with_kept_allowances(test, model_ref.name) if model_ref.version else test
+        home = None if has_chosen_experiment() else experiment_of(model_ref)
+        with tracked_run(run_title(model_ref, test), options["experiment"], home) as run, disk_errors():
             run.try_artifact_store(test)
             if discover_of(test):
                 with timer("concepts"):
                     test = fit_test(test, dataset, add_new=add_concepts)
+                if add_concepts and model_ref.version:
+                    test = with_marks(test, earlier_marks(model_ref.name, int(model_ref.version)))
                 pipeline = build_pipeline(test)
             saved = SavedWork(job_key(classifier, dataset, test, spec.digest))
             stack.enter_context(saved.attempt(run.run_id, run.close_dead_run))
             if is_verified is not None:
                 run.log_params({SERVED_PARAM: "verified" if is_verified else "unverified"})
             identity = log_start(run, model_ref, dataset, test, classifier.recipe)
+            key = None if options["no_attach"] else key_of_run(identity.params)
+            join_history(run, key)
             results = compute_results(
                 classifier, dataset, test, Path(files.name), pipeline=pipeline, saved=saved, start_workers=workers
             )
             results = replace(results, warnings=[*spec.version_warnings, *name_warnings, *results.warnings])
+            join_history(run, key, len(results.verdicts.named(*CONCERNS)))
             results.notes.update(notes or {})
             timer.seconds |= results.seconds
             with timer("report"):

@@ -12,7 +12,7 @@ from cof_mlflow.report.rendering import render
 from cof_mlflow.tables.consequences import consequences
 from cof_mlflow.tables.groups import group_table
 from cof_mlflow.tracking.errors import mlflow_errors
-from cof_mlflow.tracking.links import REPORT, where_to_see
+from cof_mlflow.tracking.links import REPORT, link, where_to_see
 from cof_mlflow.tracking.models import find_version
 from cof_mlflow.tracking.stored_run import StoredRun, find_run
 from cof_mlflow.tracking.versions import key_of_version
@@ -91,7 +91,7 @@ class Explanation:
         summary = self._run.summary
         notes = [f"{point.heading}: {' '.join(point.lines)} {point.command or ''}" for point in summary.points]
         notes += [*self.warnings, *summary.key]
-        notes.append(f"{self._run.info.run_name}. Report: {where_to_see(self._run.page + REPORT)}")
+        notes.append(f"{self._run.info.run_name}. Report: {where_to_see(link(self._run.page, REPORT))}")
         return render("notebook.html", sections=[(self.finding, self._run.summary.cells())], notes=notes)
 
     def __repr__(self) -> str:

@@ -1,22 +1,21 @@
 """Decides whether a version may be promoted, and records the outcome on it."""
 
-import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Unpack
 
 from cof_mlflow._util.errors import CofError, format_names
 from cof_mlflow._util.log import logger
-from cof_mlflow._util.settings import as_list
 from cof_mlflow.api.declaring import takes_options
 from cof_mlflow.api.explanation import Explanation, open_model_run, open_own_run
 from cof_mlflow.api.options import GateOptions
+from cof_mlflow.config.rates import rates_by_label
 from cof_mlflow.evidence.verdict import FINDINGS
 from cof_mlflow.gating.decision import Policy, check_run
 from cof_mlflow.gating.reasons import Code, Outcome, Reason, gravest
 from cof_mlflow.report.gate_result import Check, checks_of, gate_as_html, gate_as_text
 from cof_mlflow.report.scope import Scope, describe_scope
 from cof_mlflow.tracking.comparable import check_comparable
+from cof_mlflow.tracking.earlier_versions import earlier_findings
 from cof_mlflow.tracking.errors import mlflow_errors
 from cof_mlflow.tracking.history import HistoryReader
 from cof_mlflow.tracking.promotion import gate_version
@@ -33,11 +32,13 @@ class GateResult:
         checks: Each has a `name`, a stable `code`, its `outcome`, whether it `passed`, and the `reason` as a sentence.
         tested: Sentences that say what the run covered.
         not_tested: Sentences that say what it did not, and so what a pass does not vouch for.
+        accepted: Sentences that say which cues are expected or allowed, by whom and why.
     """
 
     checks: list[Check]
     tested: list[str] = field(default_factory=list)
     not_tested: list[str] = field(default_factory=list)
+    accepted: list[str] = field(default_factory=list)
 
     @property
     def passed(self) -> bool:
@@ -52,10 +53,10 @@ class GateResult:
         return self.passed
 
     def __str__(self) -> str:
-        return gate_as_text(self.outcome, self.checks, Scope(self.tested, self.not_tested))
+        return gate_as_text(self.outcome, self.checks, Scope(self.tested, self.not_tested, self.accepted))
 
     def _repr_html_(self) -> str:
-        return gate_as_html(self.outcome, self.checks, Scope(self.tested, self.not_tested))
+        return gate_as_html(self.outcome, self.checks, Scope(self.tested, self.not_tested, self.accepted))
 
 
 @takes_options
@@ -71,7 +72,7 @@ def gate(candidate: str | Explanation, **options: Unpack[GateOptions]) -> GateRe
         >>> cof.gate("models:/animals/2", no_shortcuts=True, alias="champion").passed
         True
     """
-    limits, no_shortcuts, alias = _limits(options["max"]), options["no_shortcuts"], options["alias"]
+    limits, no_shortcuts, alias = rates_by_label(options["max"], "--max"), options["no_shortcuts"], options["alias"]
     if not (limits or no_shortcuts or options["baseline"] is not None):
         raise CofError("Give the gate something to check: --no-shortcuts, --max LABEL=RATE or --baseline RUN.")
     try:
@@ -80,26 +81,30 @@ def gate(candidate: str | Explanation, **options: Unpack[GateOptions]) -> GateRe
         return _gate_unfinished(error)
     version = version_of(run) if run.version_key or alias is not None else None
     baseline, reasons = _open_baseline(options["baseline"], run, options["name"])
-    policy = Policy(no_shortcuts, limits, baseline, moves_alias=alias is not None)
+    policy = Policy(no_shortcuts, limits, baseline, alias is not None, options["allow_missing_classes"])
     reasons += [Reason(Code.RUN_DELETED, run_id=run.run_id)] * run.is_deleted() + check_run(run, policy)
+    has_training = bool(run.summary.training_location)
+    scope = describe_scope(run.tables, run.verdicts, run.test, run.missing_classes, has_training=has_training)
+    if not no_shortcuts and (findings := run.verdicts.named(*FINDINGS)):
+        named = format_names(findings)
+        scope.not_tested.insert(0, f"The run's findings, for lack of --no-shortcuts: it relies on {named}.")
     if version is None:
         logger.info("The outcome is not recorded: the model is not a registry version.")
     else:
-        reasons = gate_version(version, HistoryReader(run), run.run_id, policy, reasons, alias)
-
-    tested, not_tested = describe_scope(run.tables, run.verdicts, run.test)
-    if not no_shortcuts and (findings := run.verdicts.named(*FINDINGS)):
-        not_tested.insert(0, f"The run's findings, for lack of --no-shortcuts: it relies on {format_names(findings)}.")
-    return GateResult(checks_of(reasons), tested, not_tested)
+        earlier = earlier_findings(version.name, int(version.version)) if policy.heeds_findings else []
+        policy = replace(policy, of_earlier_versions=earlier)
+        reasons = gate_version(version, HistoryReader(run), run.run_id, policy, reasons, scope, alias)
+    return GateResult(checks_of(reasons), *scope)
 
 
 def _gate_unfinished(run: UnfinishedRun) -> GateResult:
     reasons = [Reason(Code.RUN_UNFINISHED, run_id=run.run_id, status=run.status)]
+    scope = Scope([], ["Everything."], [])
     if key_of_run(run.params):
         with mlflow_errors("find the run's model version"):
             version = explained_version(run.params)
-        reasons = gate_version(version, HistoryReader(), run.run_id, Policy(), reasons, None)
-    return GateResult(checks_of(reasons), not_tested=["Everything."])
+        reasons = gate_version(version, HistoryReader(), run.run_id, Policy(), reasons, scope, None)
+    return GateResult(checks_of(reasons), *scope)
 
 
 def _open_baseline(
@@ -114,18 +119,3 @@ def _open_baseline(
         return None, [Reason(Code.RUN_UNFINISHED, run_id=error.run_id, status=error.status)]
     check_comparable(baseline, run)
     return baseline, [Reason(Code.RUN_DELETED, run_id=baseline.run_id, of_baseline=True)] * baseline.is_deleted()
-
-
-def _limits(given: str | Sequence[str] | Mapping[str, float]) -> dict[str, float]:
-    entries = [f"{label}={rate}" for label, rate in given.items()] if isinstance(given, Mapping) else as_list(given)
-    limits: dict[str, float] = {}
-    for entry in entries:
-        label, _, text = (part.strip() for part in str(entry).rpartition("="))
-        try:
-            rate = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
-        except ValueError:
-            rate = math.nan
-        if not label or not 0 <= rate <= 1:
-            raise CofError(f"--max takes LABEL=RATE with a rate from 0 to 1, as in watermark=0.05, not '{entry}'.")
-        limits[label] = min(rate, limits.get(label, 1))
-    return limits

@@ -18,7 +18,7 @@ _COLUMNS = [
 
 
 def history(model_name: str) -> pd.DataFrame:
-    """Every run that was attached to a version of the model or gated, by version and then by time.
+    """Every run of each version of the model, by version and then by time.
 
     Args:
         model_name: The name in the registry.

@@ -247,6 +247,14 @@ class ReviewOptions(RunOptions, total=False):
         Names | Mapping[str, Sequence[str]],
         Option("A cue that the model may rely on, beside those that the test expects.", Group.INPUT, "LABEL", ()),
     ]
+    allow: Annotated[
+        Names | Mapping[str, float],
+        Option(
+            "Accept the risk of a cue up to this sway (0-1), for later versions too.", Group.INPUT, "LABEL=RATE", ()
+        ),
+    ]
+    reason: Annotated[str | None, Option("Why. --allow needs one, and a pass prints it.", Group.INPUT, "TEXT")]
+    undo: Annotated[Names, Option("Withdraw what was expected or allowed of a cue.", Group.INPUT, "LABEL", ())]
     rename: Annotated[
         Names | Mapping[str, str],
         Option("Give a cue a name. Cues with one name are joined.", Group.INPUT, "OLD=NEW", ()),
@@ -298,7 +306,7 @@ class GateOptions(RunOptions, total=False):
     max: Annotated[
         Names | Mapping[str, float],
         Option(
-            "Pass only if editing the cue surely flips no more than this share (0-1) of its images.",
+            "Pass only if the cue's sway, and the share of its images that it flips, are surely within this (0-1).",
             Group.CHECKS,
             "LABEL=RATE",
             (),
@@ -307,6 +315,9 @@ class GateOptions(RunOptions, total=False):
     baseline: Annotated[
         "str | Explanation | None",
         Option("Fail if accuracy or an unexpected cue is worse than in this run, beyond noise.", Group.CHECKS, "RUN"),
+    ]
+    allow_missing_classes: Annotated[
+        bool, switch("It is intended that some of the model's classes have no images.", Group.CHECKS)
     ]
     alias: Annotated[
         str | None,

@@ -31,7 +31,7 @@ from cof_mlflow.engine.build import build_pipeline, refuse_lost_functions
 from cof_mlflow.engine.compute import RunResults, compute_results
 from cof_mlflow.engine.fitting import with_training_sample
 from cof_mlflow.engine.preflight import class_warnings, example_images, true_class_ids
-from cof_mlflow.evidence.verdict import FINDINGS
+from cof_mlflow.evidence.verdict import CONCERNS, FINDINGS
 from cof_mlflow.gating.evidence import check_predictions
 from cof_mlflow.repairing.cues import (
     repairable,
@@ -49,6 +49,7 @@ from cof_mlflow.report.gate_text import describe_reason
 from cof_mlflow.report.repair_text import MEASURES, describe_changes, describe_test
 from cof_mlflow.report.wording import quoted
 from cof_mlflow.tracking.data import open_data, reopen_data
+from cof_mlflow.tracking.history import join_history
 from cof_mlflow.tracking.kept_subject import kept_subject
 from cof_mlflow.tracking.log_results import log_results, log_start, run_title
 from cof_mlflow.tracking.models import ModelRef, download_model, resolve_model
@@ -56,6 +57,7 @@ from cof_mlflow.tracking.new_version import register_repaired
 from cof_mlflow.tracking.registry import attach_new_run, version_of
 from cof_mlflow.tracking.runs import tracked_run
 from cof_mlflow.tracking.stored_run import StoredRun
+from cof_mlflow.tracking.versions import key_of_run
 
 _MAX_BALANCED_LOSS = 0.05  # In accuracy on balanced pictures, where the shortcut was no use to the old model.
 
@@ -286,6 +288,7 @@ def _log_test(last: _Round, model: ModelRef, held_out: Dataset, stored: StoredRu
     test = last.results.test
     with tracked_run(run_title(model, test), None, stored.info.experiment_id) as run:
         identity = log_start(run, model, held_out, test, last.results.recipe)
+        join_history(run, key_of_run(identity.params), len(last.results.verdicts.named(*CONCERNS)))
         pictures = None if stored.summary.private else partial(draw_pictures, held_out, build_pipeline(test).editor)
         log_results(run, identity, last.results, model.model_id, pictures)
     tested = StoredRun(run.run_id, last.files, test)

@@ -14,7 +14,8 @@ from cof_mlflow._util.settings import as_list
 from cof_mlflow.api.declaring import takes_options
 from cof_mlflow.api.explanation import Explanation, open_own_run, open_run
 from cof_mlflow.api.options import ReviewOptions
-from cof_mlflow.config.revising import revised_test
+from cof_mlflow.config.rates import rates_by_label
+from cof_mlflow.config.revising import revised_test, with_decisions
 from cof_mlflow.config.shortcut_test import (
     EVERY_CLASS,
     ShortcutTest,
@@ -30,14 +31,16 @@ from cof_mlflow.engine.survey import Survey
 from cof_mlflow.evidence.relabelling import relabelled
 from cof_mlflow.evidence.verdict import CONCERNS, RULE_VERSION, Verdicts
 from cof_mlflow.report.run_page import RunIdentity, TestRecord
+from cof_mlflow.report.wording import time_of
 from cof_mlflow.tables.areas import read_areas
 from cof_mlflow.tables.associations import association_table
 from cof_mlflow.tables.multilabel import class_names
 from cof_mlflow.tracking import upgrade
+from cof_mlflow.tracking.history import now
 from cof_mlflow.tracking.log_results import log_results, log_survey
-from cof_mlflow.tracking.registry import attach_review, standing_cues
+from cof_mlflow.tracking.registry import attach_review, newest_review, standing_cues
 from cof_mlflow.tracking.review_files import copy_files, samples_from_thumbnails
-from cof_mlflow.tracking.runs import RunWriter, tracked_run
+from cof_mlflow.tracking.runs import RunWriter, current_user, tracked_run
 from cof_mlflow.tracking.stored_run import StoredRun
 
 
@@ -50,9 +53,10 @@ class _StoredData(NamedTuple):
 @takes_options
 @disk_errors()
 def review(run: str | Explanation, **options: Unpack[ReviewOptions]) -> Explanation:
-    """Judge a run again with more expected labels or new names, as a new run that takes its place on the version.
+    """Judge a run again with what is expected, allowed or renamed, as a new run that takes its place on the version.
 
-    It needs neither the model nor the images. `expect` may also map classes to labels, and `rename` labels to names.
+    It needs neither the model nor the images, and adds to any earlier review of the run on its version. `expect` may
+    also map classes to labels, `allow` labels to rates, and `rename` labels to names.
 
     Args:
         run: An `Explanation`, or what `load_run` takes with `name`.
@@ -66,16 +70,27 @@ def review(run: str | Explanation, **options: Unpack[ReviewOptions]) -> Explanat
     stored = open_own_run(run, options["name"]) if stored.has_model else stored
     if stored.is_deleted():
         raise CofError(f"The run {stored.run_id} is deleted. Restore it first.")
+    stored, renamed = newest_review(stored)
     labels = {*stored.areas["label"].unique(), *stored.training_areas["label"], *cue_kinds(stored.test)}
     labels |= {CONTEXT, SURROUNDINGS}
-    names = _new_names(options["rename"], labels, stored.test)
-    expect = _expected(options["expect"], labels, names, stored)
-    if not (names or expect or options["out"]):
-        raise CofError("Give the review something to do: --expect LABEL, --rename OLD=NEW or --out TEST.yaml.")
-    _check_new_names_accept_nothing(stored, names, expected_labels(expect))
+    names = _new_names(options["rename"], labels, stored.test, renamed)
+    # A report may be older than the last review, and so give a cue the name that it had before.
+    aliases = {old: names.get(new, new) for old, new in renamed.items()} | names
+    known = sorted({names.get(label, label) for label in labels})
+    expect = _expected(options["expect"], known, aliases, stored)
+    rates = rates_by_label(options["allow"], "--allow").items()
+    allow = {_known_label("--allow", label, known, aliases): rate for label, rate in rates}
     test = revised_test(stored.test, expect, names)
+    undo = _withdrawn(as_list(options["undo"]), test, aliases, {*expected_labels(expect), *allow})
+    if not (is_changed := bool(names or expect or allow or undo)) and not options["out"]:
+        raise CofError("Give the review something to do: --expect, --allow, --undo, --rename or --out.")
+    if allow and not (options["reason"] or "").strip():
+        raise CofError("--allow accepts a risk, so it needs a --reason. Every pass prints that.")
+    _check_new_names_accept_nothing(stored, names, {*expected_labels(expect), *allow})
+    statement = ": ".join(filter(None, [f"{current_user()} on {time_of(now())}", (options["reason"] or "").strip()]))
+    test = with_decisions(test, allow, undo, dict.fromkeys([*expected_labels(expect), *allow], statement))
     out = _destination(Path(options["out"]).expanduser()) if options["out"] else None
-    reviewed = _log_review(stored, test, names, expect) if names or expect else stored
+    reviewed = _log_review(stored, test, names, {*expected_labels(expect), *allow}) if is_changed else stored
     if out:
         with atomically(out) as draft:
             draft.write_text(test.to_yaml(), encoding="utf-8")
@@ -85,13 +100,13 @@ def review(run: str | Explanation, **options: Unpack[ReviewOptions]) -> Explanat
     return Explanation(reviewed)
 
 
-def _new_names(given: Any, labels: set[str], test: ShortcutTest) -> dict[str, str]:
+def _new_names(given: Any, labels: set[str], test: ShortcutTest, renamed: dict[str, str]) -> dict[str, str]:
     pairs = given.items() if isinstance(given, Mapping) else (str(one).partition("=")[::2] for one in as_list(given))
     names: dict[str, str] = {}
     for old, new in ((str(old).strip(), str(new).strip()) for old, new in pairs):
         if not new:
             raise CofError(f"--rename takes OLD=NEW, as in concept-1=watermark, and '{old}' has no new name.")
-        if old not in labels:
+        if (old := old if old in labels else renamed.get(old, old)) not in labels:
             raise CofError(f"--rename: the run has no cue '{old}'. {suggest_name(old, sorted(labels))}")
         if (
             old in test.looks
@@ -107,9 +122,8 @@ def _new_names(given: Any, labels: set[str], test: ShortcutTest) -> dict[str, st
     return {old: new for old, new in names.items() if old != new}
 
 
-def _expected(given: Any, labels: set[str], names: dict[str, str], stored: StoredRun) -> dict[str, list[str]]:
+def _expected(given: Any, known: list[str], aliases: dict[str, str], stored: StoredRun) -> dict[str, list[str]]:
     """By class, and under the new names. The old ones are understood too."""
-    known = sorted({names.get(label, label) for label in labels})
     images, expect = stored.images, {}
     named = [*images["original_class"], *images["true_class"], *class_names(images), *stored.test.expect, EVERY_CLASS]
     named += list(stored.verdicts.classes["class"]) if stored.has_model else []  # A probe's class may be in no image.
@@ -117,15 +131,33 @@ def _expected(given: Any, labels: set[str], names: dict[str, str], stored: Store
     for class_name, wanted in ShortcutTest(expect=given).expect.items():
         if class_name not in classes:
             raise CofError(f"--expect: the run has no class '{class_name}'. {suggest_name(class_name, classes)}")
-        expect[class_name] = [label if label in known else names.get(label, label) for label in wanted]
-        for label in set(expect[class_name]).difference(known):
-            raise CofError(f"--expect: the run has no cue '{label}'. {suggest_name(label, known)}")
+        expect[class_name] = [_known_label("--expect", label, known, aliases) for label in wanted]
     return expect
+
+
+def _known_label(flag: str, label: str, known: list[str], aliases: dict[str, str]) -> str:
+    if (label := label if label in known else aliases.get(label, label)) not in known:
+        raise CofError(f"{flag}: the run has no cue '{label}'. {suggest_name(label, known)}")
+    return label
+
+
+def _withdrawn(given: list[Any], test: ShortcutTest, aliases: dict[str, str], accepted: set[str]) -> set[str]:
+    decided = sorted({*expected_labels(test.expect), *test.allow})
+    labels = {label if label in decided else aliases.get(label, label) for label in map(str, given)}
+    for label in labels.difference(decided):
+        raise CofError(f"--undo: '{label}' is neither expected nor allowed. {suggest_name(label, decided)}")
+    for label in labels & accepted:
+        raise CofError(f"'{label}' cannot be accepted and withdrawn in one review. Give --undo first.")
+    if test.subject and SUBJECT in labels:
+        raise CofError("The subject cannot be withdrawn. To change it, use `cof subject` and scan again.")
+    return labels
 
 
 def _check_new_names_accept_nothing(stored: StoredRun, names: dict[str, str], accepted: set[str]) -> None:
     """An expectation follows its cue to a new name, and must not thereby accept what another run found."""
-    renamed = {names[label] for label in expected_labels(stored.test.expect) if label in names} - accepted
+    renamed = {
+        names[label] for label in (*expected_labels(stored.test.expect), *stored.test.allow) if label in names
+    } - accepted
     if renamed and stored.version_key and (hidden := sorted(renamed & standing_cues(stored))):
         raise CofError(
             f"Calling an expected cue '{hidden[0]}' would hide its finding on this version. Choose another name, or "
@@ -145,9 +177,7 @@ def _destination(out: Path) -> Path:
     return out
 
 
-def _log_review(
-    stored: StoredRun, test: ShortcutTest, names: dict[str, str], expect: dict[str, list[str]]
-) -> StoredRun:
+def _log_review(stored: StoredRun, test: ShortcutTest, names: dict[str, str], accepted: set[str]) -> StoredRun:
     files, old = tempfile.TemporaryDirectory(prefix="cof-"), stored.summary
     folder = Path(files.name)
     copy_files(stored, names, folder)
@@ -159,9 +189,9 @@ def _log_review(
         results = replace(
             results, warnings=old.warnings, out_of_budget=old.out_of_budget, training_location=old.training_location
         )
-        results = replace(results, verdicts=results.verdicts.with_names(suggested))
-        _check_nothing_is_hidden(stored.verdicts, results.verdicts, names, expected_labels(expect))
-        _advise_on_parts(results.verdicts, expected_labels(expect))
+        results = replace(results, verdicts=results.verdicts.with_names(suggested), missing_classes=old.missing_classes)
+        _check_nothing_is_hidden(stored.verdicts, results.verdicts, names, accepted)
+        _advise_on_parts(results.verdicts, accepted)
 
     title = f"{stored.info.run_name.removesuffix(' (reviewed)')} (reviewed)"
     with tracked_run(title, None, stored.info.experiment_id) as run:

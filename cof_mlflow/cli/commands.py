@@ -39,7 +39,7 @@ from cof_mlflow.report.summary_text import (
     wrapped,
 )
 from cof_mlflow.tracking import PROJECT_RUN_VARIABLE
-from cof_mlflow.tracking.links import REPORT, page_of, ui_command, where_to_see
+from cof_mlflow.tracking.links import REPORT, link, page_of, ui_command, where_to_see
 
 
 def explain(out: TextIO, model: list[str] | None = None, json: bool = False, **options: Any) -> None:
@@ -91,11 +91,11 @@ def _print_run(out: TextIO, explanation: Explanation, *, json: bool, verbose: bo
         print(dumps({key: getattr(explanation, key) for key in ("run_id", "model_uri", "metrics")}), file=out)
     elif verbose or not run.summary.brief:
         _print_explanation(out, explanation)
-        print(f"The report of run {run.run_id}: {where_to_see(run.page + REPORT)}", file=out)
+        print(f"The report of run {run.run_id}: {where_to_see(link(run.page, REPORT))}", file=out)
     else:
         *points, next_step = run.summary.brief
         lines = ["The report has the pictures. It and --verbose have the evidence, and what was not tested:"]
-        report = Point(heading="Report", lines=lines, command=where_to_see(run.page + REPORT))
+        report = Point(heading="Report", lines=lines, command=where_to_see(link(run.page, REPORT)))
         print(printable(f"{run.info.run_name}: {describe_data(run.summary, run.metrics)}"), file=out)
         print(summary_as_text(run.summary, [*points, report, next_step]), file=out)
     out.flush()
@@ -124,14 +124,14 @@ def compare(out: TextIO, baseline: Any, candidate: list[Any], json: bool = False
         print(as_json(comparison.table), file=out)
     else:
         _print_comparison(out, comparison)
-    report = where_to_see(page_of(comparison.run_id) + REPORT)
+    report = where_to_see(link(page_of(comparison.run_id), REPORT))
     print(f"Comparison {comparison.run_id}: {report}", file=sys.stderr if json else out)
 
 
 def gate(out: TextIO, format: str = "text", **options: Any) -> int:
     result = api.gate(**options)
     as_format = {"text": gate_as_text, "markdown": gate_as_markdown, "json": gate_as_json}[format]
-    print(as_format(result.outcome, result.checks, Scope(result.tested, result.not_tested)), file=out)
+    print(as_format(result.outcome, result.checks, Scope(result.tested, result.not_tested, result.accepted)), file=out)
     return 0 if result else 1
 
 

@@ -1,6 +1,6 @@
 """Changes a stored test as a review asks: more expected labels, and new names."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from cof_mlflow.config.label_rules import LabelRules
 from cof_mlflow.config.shortcut_test import ShortcutTest, concepts_by_label
@@ -31,6 +31,21 @@ def revised_test(test: ShortcutTest, expect: Mapping[str, Sequence[str]], names:
         "labels": LabelRules.model_validate(dict(rules) | {"merge": merge, "keep": keep, "drop": drop}),
         "edits_by_label": {names.get(label, label): edits for label, edits in test.edits_by_label.items()},
         "expect": expected,
+        "allow": {names.get(label, label): rate for label, rate in test.allow.items()},
+        "reasons": {names.get(label, label): reason for label, reason in test.reasons.items()},
+    }
+    return test.model_copy(update=update)
+
+
+def with_decisions(
+    test: ShortcutTest, allow: Mapping[str, float], undo: Collection[str], reasons: Mapping[str, str]
+) -> ShortcutTest:
+    """The test with more allowed risks, and without what it expected or allowed of the labels in `undo`."""
+    expect = {name: [label for label in labels if label not in undo] for name, labels in test.expect.items()}
+    update = {
+        "expect": {name: labels for name, labels in expect.items() if labels},
+        "allow": {label: rate for label, rate in test.allow.items() if label not in undo} | dict(allow),
+        "reasons": {label: text for label, text in test.reasons.items() if label not in undo} | dict(reasons),
     }
     return test.model_copy(update=update)
 

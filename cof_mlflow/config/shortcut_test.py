@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import pandas as pd
 import yaml
@@ -62,6 +62,8 @@ class ShortcutTest(Settings):
     vocabulary: Vocabulary = []  # More phrases to name concepts with, or a file of them.
     # The labels that the model may rely on, by class. A plain list applies to every class.
     expect: dict[str, OneOrMore[str]] = {}
+    allow: dict[str, Annotated[float, Field(ge=0, le=1)]] = {}  # The largest sway that is accepted as a risk, by label.
+    reasons: dict[str, str] = {}  # Who expected or allowed each label, and why.
     # `single` always runs, because the other searches start from its results.
     search: OneOrMore[Literal["single", "labels", "sets"]] = ["single"]
     sets: SetSearchSettings = SetSearchSettings()

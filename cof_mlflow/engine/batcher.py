@@ -49,14 +49,13 @@ class Batcher:
 
     def __init__(self, classifier: Classifier) -> None:
         self.classifier = classifier
-        self.timer, self.calls = StageTimer(), 0
+        self.timer = StageTimer()
         self._waiting, self._waiting_bytes = _Batch([], []), 0
         self._thread = ThreadPoolExecutor(1) if classifier.overlaps else None
         self._queue: deque[tuple[_Batch, Future[list[Prediction]]]] = deque()
         self._queued_bytes = 0
 
     def submit(self, prepared: NDArray[Any]) -> PendingPrediction:
-        self.calls += 1
         self._waiting.pending.append(pending := PendingPrediction(self))
         self._waiting.pictures.append(prepared)
         self._waiting_bytes += prepared.nbytes

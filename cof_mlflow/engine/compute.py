@@ -23,6 +23,7 @@ from cof_mlflow.evidence.judging import judge_cues, judged_views
 from cof_mlflow.evidence.verdict import CONCERNS, Verdicts
 from cof_mlflow.tables.holders import count_holders
 from cof_mlflow.tables.metrics import run_metrics
+from cof_mlflow.tables.missing_classes import classes_mostly_skipped, classes_without_images
 from cof_mlflow.tables.run_tables import RunTables
 from cof_mlflow.tables.selection import distinct_images
 from cof_mlflow.tables.sets import coverage
@@ -45,6 +46,7 @@ class RunResults:
     notes: dict[str, str] = field(default_factory=dict)  # Sentences for the summary, by their heading.
     seconds: dict[str, float] = field(default_factory=dict)  # The time spent in each stage.
     training_location: str | None = None  # Of the training images, if a scan took cues from them.
+    missing_classes: list[str] = field(default_factory=list)  # The model's classes of which the data has no image.
     out_of_budget: bool = False  # Whether the controls stopped with experiments undecided, for want of model calls.
 
 
@@ -79,12 +81,15 @@ def compute_results(
     for warning in warnings:
         logger.warning(warning)
     names, notes = name_concepts(results.verdicts.named(*CONCERNS), test, dataset, folder)
+    images, classes = results.tables.images, classifier.names or list(map(str, range(classifier.class_count)))
+    missing = classes_without_images(images, classes)
     return replace(
         results,
         verdicts=results.verdicts.with_names(names),
         warnings=warnings,
         seconds=work.seconds,
         out_of_budget=work.out_of_budget,
+        missing_classes=list(dict.fromkeys(missing + classes_mostly_skipped(images))),
         notes=notes,
         training_location=dataset.training.location if dataset.training else None,
     )

@@ -1,5 +1,6 @@
 """Fits a test's subject and its `discover` segmenter on a sample of the data."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -75,6 +76,22 @@ def with_concepts(test: ShortcutTest, old: Discover, new: Discover) -> ShortcutT
     inpainted = {label: [Inpaint(name="inpaint")] for label in marks if test.edits == ShortcutTest().edits}
     segmenters = [new if kind is old else kind for kind in test.segmenters]
     return test.model_copy(update={"segmenters": segmenters, "edits_by_label": inpainted | test.edits_by_label})
+
+
+def with_marks(test: ShortcutTest, marks: Iterable[tuple[str, Concept]]) -> ShortcutTest:
+    """The test with those of these marks that it lacks, under new numbers. Each comes with its backbone.
+
+    They go first, so that they keep their pixels from a new concept for the same mark.
+    """
+    kind = discover_of(test)
+    assert kind is not None
+    concepts = list(kind.concepts)
+    for backbone, mark in marks:
+        if backbone == str(kind.backbone) and all(mark.digest != one.digest for one in concepts):
+            name = None if any(mark.name == one.name for one in concepts) else mark.name
+            number = 1 + max((one.number for one in concepts), default=0)
+            concepts.insert(0, mark.model_copy(update={"number": number, "name": name}))
+    return with_concepts(test, kind, kind.model_copy(update={"concepts": concepts}))
 
 
 def _learned(kind: Discover, subject: Subject | None, guesses: bool, dataset: Dataset, seed: int) -> _Learned:

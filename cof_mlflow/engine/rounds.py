@@ -30,17 +30,17 @@ _MANY_LABELS, _CALLS_PER_EDIT = 30, 1.8
 _MOVED_IMAGES, _MOVED_SEGMENTS = 12, 10  # For each cue, and of it in each image.
 
 
-def trial_budget(test: ShortcutTest, labels: float, edit_calls: float) -> float:
+def trial_budget(test: ShortcutTest, labels: float, edit_count: float) -> float:
     """The most model calls that the trials may make. Only a test with many labels needs a limit by default."""
-    return test.control_calls or (_CALLS_PER_EDIT * edit_calls if labels > _MANY_LABELS else math.inf)
+    return test.control_calls or (_CALLS_PER_EDIT * edit_count if labels > _MANY_LABELS else math.inf)
 
 
 def run_trials(
-    explainer: Explainer, dataset: Dataset, folder: Path, saved: SavedWork, workers: Workers, edit_calls: int
+    explainer: Explainer, dataset: Dataset, folder: Path, saved: SavedWork, workers: Workers
 ) -> tuple[list[Shard], bool]:
     """Returns the shards, and whether the budget ran out.
 
-    `folder` has the three tables so far, and gets the questions and their trials. `edit_calls` were made for those.
+    `folder` has the three tables so far, and gets the questions and their trials.
     """
     if not (test := explainer.test).controls:
         _write_trials(folder, pd.DataFrame(), pd.DataFrame())
@@ -62,7 +62,7 @@ def run_trials(
             facts.answers.add(shard.results.select(ANSWER_COLUMNS).to_pylist())
             shards.append(_with_follow_up(shard, number > 1))
 
-    budget = trial_budget(test, len(edits.by_edit["label"].unique()), edit_calls)
+    budget = trial_budget(test, len(edits.by_edit["label"].unique()), edits.by_edit["tried"].sum())
     plan = Plan(facts.pool, test, facts.own_names, facts.answers, make, budget)
     evidence = plan.run(facts.cues, has_surroundings=not has_whole_subject(test))
     moved = _moved_masks(facts, folder)

@@ -34,7 +34,7 @@ class Work(NamedTuple):
 
 def explain_dataset(explainer: Explainer, dataset: Dataset, folder: Path, saved: SavedWork, workers: Workers) -> Work:
     """Write the tables of results, images, segments, questions and trials into `folder`."""
-    seconds, calls = Counter[str](), 0
+    seconds = Counter[str]()
     with (
         table_writer(folder / "results.parquet", schema.RESULTS) as add_results,
         table_writer(folder / "images.parquet", schema.IMAGES) as add_images,
@@ -45,10 +45,9 @@ def explain_dataset(explainer: Explainer, dataset: Dataset, folder: Path, saved:
             add_images(with_manifest_columns(shard.images, dataset))
             add_segments(shard.segments)
             seconds.update(shard.seconds)
-            calls += shard.calls
     if dataset.training:
         seconds.update(_read_training(dataset.training, folder, saved, workers))
-    controls, out_of_budget = run_trials(explainer, dataset, folder, saved, workers, calls)
+    controls, out_of_budget = run_trials(explainer, dataset, folder, saved, workers)
     if controls:
         schema.append_rows(folder / "results.parquet", pa.concat_tables(shard.results for shard in controls))
     for shard in controls:

@@ -20,7 +20,6 @@ class Shard(NamedTuple):
     images: pa.Table
     segments: pa.Table
     seconds: dict[str, float]  # The time spent in each stage.
-    calls: int  # The pictures that were sent to the model.
 
     @property
     def failed_images(self) -> set[str]:
@@ -35,7 +34,7 @@ class Shard(NamedTuple):
             pa.concat_tables([old.filter(~stale), new]).sort_by("image_id")
             for old, new in zip(self[:3], newer[:3], strict=True)
         )
-        return Shard(results, images, segments, self.seconds, self.calls + newer.calls)
+        return Shard(results, images, segments, self.seconds)
 
     @classmethod
     def of(cls, results: list[Row], images: list[Row], segments: list[Row], batcher: Batcher) -> "Shard":
@@ -44,14 +43,13 @@ class Shard(NamedTuple):
             pa.Table.from_pylist(images, schema.IMAGES),
             pa.Table.from_pylist(segments, schema.SEGMENTS),
             dict(batcher.timer.seconds),
-            batcher.calls,
         )
 
 
 def pack(shard: Shard) -> bytes:
     buffer = BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:  # The zip format is used for its checksums.
-        archive.writestr("costs", json.dumps([shard.seconds, shard.calls]))
+        archive.writestr("costs", json.dumps(shard.seconds))
         for name in _TABLES:
             table = getattr(shard, name)
             with archive.open(name, "w") as file, pa.ipc.new_stream(file, table.schema) as stream:
@@ -62,4 +60,4 @@ def pack(shard: Shard) -> bytes:
 def unpack(packed: bytes) -> Shard:
     with zipfile.ZipFile(BytesIO(packed)) as archive:
         results, images, segments = (pa.ipc.open_stream(archive.read(name)).read_all() for name in _TABLES)
-        return Shard(results, images, segments, *json.loads(archive.read("costs")))
+        return Shard(results, images, segments, json.loads(archive.read("costs")))

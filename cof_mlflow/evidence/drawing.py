@@ -24,7 +24,7 @@ from cof_mlflow.evidence.rule import ENOUGH_COPIES
 
 _TRIALS_OF_RARE_CUE = 100  # Its few copies are each given to several images.
 # A look's one number catches only part of a real cast or blur, so a picture is moved a little further than that says.
-_FURTHER = 1.25
+_FURTHER = 1.1
 
 
 def give_questions(cue: Cue, pool: ImagePool, among: Container[str] | None = None) -> Iterator[Question]:

@@ -27,10 +27,12 @@ def relabelled(verdicts: Verdicts, names: Mapping[str, str], test: ShortcutTest)
     all_accepted = rows["label"].map(is_expected[in_classes].groupby(rows["label"]).all()).eq(True)
     is_expected |= rows["class"].isna() & is_concern & all_accepted & rows["evidence_class"].notna()
     is_expected |= rows["label"].isin(test.expect.get(EVERY_CLASS, []))
+    is_withdrawn = rows["expected"].fillna(False) & ~rows["label"].isin(accepted)
+    verdict = verdict.mask(is_withdrawn & (verdict == Verdict.EXPECTED), Verdict.RELIED_ON.value)
     verdict = verdict.replace(Verdict.RELIED_ON.value, Verdict.SHORTCUT.value) if test.expect else verdict
     rows = rows.assign(
         verdict=verdict.mask(is_concern & is_expected, Verdict.EXPECTED.value),
-        expected=is_expected | (rows["expected"].fillna(False) & ~is_concern),
+        expected=is_expected | (rows["expected"].fillna(False) & ~is_concern & ~is_withdrawn),
         folded_into=rows["folded_into"].mask(is_uncovered),
     )
     rows = rows.sort_values("verdict", key=lambda column: column.map(list(Verdict).index), kind="stable")

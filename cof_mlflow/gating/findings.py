@@ -1,6 +1,6 @@
 """A run's findings, and what another run must show to accept or to clear one."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 import pandas as pd
@@ -14,14 +14,19 @@ from cof_mlflow.config.shortcut_test import (
     edit_kinds,
     expected_labels,
     has_guessed_subject,
+    has_whole_subject,
     is_expected,
     probe_labels,
 )
+from cof_mlflow.core.schema import TRAINING_EDIT, TRAINING_LOOK_EDIT
 from cof_mlflow.core.segment import CONTEXT, REMAINDERS, SURROUNDINGS, UNRECOGNISED, CueKind
+from cof_mlflow.evidence.sways import cue_sways, within_limits
 from cof_mlflow.evidence.verdict import CLEARING, CONCERNS, RULE_VERSION, Gap, Verdict, Verdicts
 from cof_mlflow.gating.evidence import MAX_MISSING, check_coverage, check_predictions
 from cof_mlflow.tables.run_tables import RunTables
 from cof_mlflow.tables.selection import distinct_images
+
+_TRAINING_EDITS = (TRAINING_EDIT, TRAINING_LOOK_EDIT)
 
 
 class Run(Protocol):
@@ -33,8 +38,6 @@ class Run(Protocol):
     def test(self) -> ShortcutTest: ...
     @property
     def fingerprint(self) -> str: ...
-    @property
-    def model_id(self) -> str | None: ...
     @property
     def version_key(self) -> str | None:
         """It identifies the registry version, whatever its model is called by now."""
@@ -48,14 +51,14 @@ class Run(Protocol):
     @property
     def out_of_budget(self) -> bool: ...
     @property
+    def missing_classes(self) -> list[str]: ...
+    @property
     def tables(self) -> RunTables: ...
     def segments_in_parts(self) -> Iterator[pd.DataFrame]: ...
     @property
     def training_images(self) -> pd.DataFrame: ...
     @property
     def questions(self) -> pd.DataFrame: ...
-    @property
-    def trials(self) -> pd.DataFrame: ...
     @property
     def verdicts(self) -> Verdicts: ...
 
@@ -68,11 +71,16 @@ class Finding(NamedTuple):
     classes: tuple[str, ...]  # Those in which it was seen. There are none if only all classes together showed it.
     edit: str | None  # The test's edit that showed it, if one did.
     concept: str | None  # One of `cue_digests`. A label may say nothing, since each fit has a `concept-1`.
+    bound: float = 1  # The largest sway that it may have.
+    is_part: bool = False  # Of the surroundings.
+    from_training: bool = False  # Whether it showed with donors from the training images.
 
 
 def findings_of(run: Run) -> list[Finding]:
+    """Those that a review has allowed are left out."""
     labels, classes = (rows[rows["verdict"].isin(CONCERNS)] for rows in (run.verdicts.labels, run.verdicts.classes))
     digests, edits = cue_digests(run.test), edit_kinds(run.test)
+    bounds, allowed = cue_sways(run.verdicts)["bound"], within_limits(run.verdicts, run.test.allow)
     return [
         Finding(
             row.label,
@@ -80,8 +88,12 @@ def findings_of(run: Run) -> list[Finding]:
             tuple(classes.loc[classes["label"] == row.label, "class"]),
             row.evidence_edit if pd.notna(row.evidence_edit) and row.evidence_edit in edits else None,
             digests.get(row.label),
+            bounds.get(row.label, 1),
+            row.label in set(run.verdicts.parts["label"]),
+            str(row.evidence_edit) in _TRAINING_EDITS,
         )
         for row in labels.itertuples()
+        if row.label not in allowed
     ]
 
 
@@ -101,8 +113,30 @@ def label_in(run: Run, finding: Finding, *, is_review: bool) -> str | None:
     return str(new_names.get(finding.label, finding.label))
 
 
-def accepts(run: Run, label: str, finding: Finding) -> bool:
-    return all(is_expected(run.test.expect, label, name) for name in finding.classes or [EVERY_CLASS])
+def accepts(run: Run, label: str, finding: Finding, beside: Sequence[Finding]) -> bool:
+    """Whether the run's test expects the cue, or allows its sway. `beside` are the findings of its own run."""
+    labels = [label, *[SURROUNDINGS] * finding.is_part]
+    classes = finding.classes or [EVERY_CLASS]
+    is_legitimate = all(any(is_expected(run.test.expect, one, name) for one in labels) for name in classes)
+    return is_legitimate or is_within(finding, label, beside, run.test.allow)
+
+
+def is_within(finding: Finding, label: str, beside: Sequence[Finding], limits: Mapping[str, float]) -> bool:
+    """Whether a limit covers the sway that was found. The surroundings take their parts along."""
+    wholes = (one for one in beside if finding.is_part and one.label == SURROUNDINGS)
+    return finding.bound <= limits.get(label, -1) or any(one.bound <= limits.get(one.label, -1) for one in wholes)
+
+
+def has_tested(run: Run, finding: Finding) -> bool:
+    """Whether the run could have seen, in its own version, the cue that was found in another."""
+    if (label := label_in(run, finding, is_review=True)) is None:
+        return False
+    if accepts(run, label, finding._replace(bound=1), ()) or (label == SURROUNDINGS and has_whole_subject(run.test)):
+        return True
+    asked = run.questions[run.questions["label"] == label]
+    if finding.from_training and not asked["edit"].isin(_TRAINING_EDITS).any():
+        return False
+    return label in set(run.verdicts.labels["label"]).difference(run.verdicts.untested["label"])
 
 
 def clears(run: Run, label: str, finding: Finding, origin: Run) -> bool:

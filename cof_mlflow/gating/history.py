@@ -1,6 +1,6 @@
-"""A version's history as plain records, and which of its findings and failures still stand."""
+"""A version's history as plain records, and which of its findings still stand."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -14,18 +14,10 @@ from cof_mlflow.gating.findings import (
     accepts,
     clears,
     folded_cues_of,
-    has_images_of,
     label_in,
     redraws_subject,
 )
 from cof_mlflow.gating.reasons import Outcome
-
-
-class GateCheck(NamedTuple):
-    """What a gate's `max` or `baseline` check was about."""
-
-    check: str
-    label: str | None  # None for a baseline as a whole, and for its accuracy.
 
 
 class GateRecord(BaseModel):
@@ -35,17 +27,14 @@ class GateRecord(BaseModel):
     at: int  # Milliseconds since 1970, as MLflow counts time.
     outcome: Outcome
     reason: str
-    no_shortcuts: bool = False  # Whether it was asked for that.
-    lacked_evidence: bool = False  # Whether its own run did, apart from any suspicion.
-    by_other_tests: bool = False  # Whether only another test stood in its way.
+    lines: list[str] = []  # Its first reasons, each by itself.
+    artifact: str | None = None  # The run's file with all of its text.
     left_standing: bool = False  # Whether it passed its own checks, and would not have moved an alias.
-    failed: list[GateCheck] = []
-    passed: list[GateCheck] = []
 
 
 @dataclass(eq=False)
 class Entry:
-    """One run that was attached to the version or gated."""
+    """One run of the version."""
 
     run_id: str
     test: str
@@ -53,6 +42,7 @@ class Entry:
     review_of: str | None = None  # That run.
     reviewed_at: int = 0
     attached_at: int | None = None
+    finished_at: int = 0
     data: str = ""
     data_digest: str = ""
     images: int = 0  # Different ones.
@@ -67,15 +57,13 @@ class Entry:
         """A deleted run still accuses, but it accepts and clears nothing."""
         return None if self.is_deleted else self.run
 
+    @property
+    def joined_at(self) -> int:
+        return self.attached_at or (self.gates[0].at if self.gates else max(self.finished_at, self.started_at))
+
 
 class StandingFinding(NamedTuple):
     finding: Finding
-    entry: Entry
-
-
-class StandingFailure(NamedTuple):
-    subject: GateCheck
-    gate: GateRecord
     entry: Entry
 
 
@@ -116,7 +104,7 @@ class History:
             return other.test == source.test
         if run is None or (label := label_in(run, finding, is_review=is_review)) is None:
             return False
-        if is_review and (label in run.verdicts.named(*CONCERNS) or accepts(run, label, finding)):
+        if is_review and (label in run.verdicts.named(*CONCERNS) or accepts(run, label, finding, source.findings)):
             return True
         same_test, is_later = other.test == source.test, other.started_at > source.started_at
         # Labels mean the same only within one test, but a test that expects nothing has accused nothing. An
@@ -124,54 +112,19 @@ class History:
         may_accept = is_later and other.run_id in self.current and (same_test or finding.verdict == Verdict.RELIED_ON)
         # More images say more about a suspicion, whichever run came first.
         may_clear = same_test and (is_later or is_review or finding.verdict == Verdict.SUSPECTED)
-        return (may_accept and accepts(run, label, finding)) or (
+        return (may_accept and accepts(run, label, finding, source.findings)) or (
             may_clear and origin is not None and clears(run, label, finding, origin)
         )
 
     @cached_property
-    def standing_failures(self) -> list[StandingFailure]:
-        """The failed limits and baselines that no later gate has made up for."""
-        failures = (StandingFailure(subject, *pair) for pair in self._gates for subject in pair[0].failed)
-        return [failure for failure in failures if not any(self._passes_since(failure))]
+    def last_gate(self) -> tuple[Entry, GateRecord] | None:
+        """The latest result that still describes the version. A pass under weaker flags leaves a failure in place."""
+        gates = [(entry, gate) for entry in self.entries.values() for gate in entry.gates if self._holds(entry, gate)]
+        return max(gates, key=lambda pair: (not pair[1].left_standing, pair[1].at), default=None)
 
-    def _passes_since(self, failure: StandingFailure) -> Iterator[bool]:
-        """A limit must be met on the same images. A baseline may be on others, where the cue is no help to it."""
-        subject, source = failure.subject, failure.entry
-        for gate, entry in self._gates:
-            if gate.at > failure.gate.at and not entry.is_deleted:
-                if subject.check == "baseline":
-                    yield GateCheck("baseline", None) in gate.passed
-                elif subject in gate.passed and entry.test == source.test:
-                    yield has_images_of(entry.run, source.run)
-
-    @cached_property
-    def last_gates(self) -> dict[str, tuple[Entry, GateRecord]]:
-        """Each test's latest gate, unless that only passed by leaving out what an earlier one failed on.
-
-        A pass lapses when its run is deleted, its test gets another run, or any run brings a new finding. A gate that
-        only other tests held up lapses when any later one is recorded.
-        """
-        latest: dict[str, tuple[Entry, GateRecord]] = {}
-        for gate, entry in self._gates:
-            has_failed = entry.test in latest and latest[entry.test][1].outcome == Outcome.FAILED
-            if not (gate.left_standing and has_failed):
-                latest[entry.test] = entry, gate
-
-        def has_lapsed(entry: Entry, gate: GateRecord) -> bool:
-            if gate.by_other_tests:
-                return gate is not self._gates[-1][0]
-            others = [other for other in self.entries.values() if other is not entry]
-            is_replaced = any(other.test == entry.test and (other.attached_at or 0) > gate.at for other in others)
-            is_accused = any(other.findings and _joined_at(other) > gate.at for other in others)
-            return gate.outcome == Outcome.PASSED and (entry.is_deleted or is_replaced or is_accused)
-
-        return {test: pair for test, pair in latest.items() if not has_lapsed(*pair)}
-
-    @cached_property
-    def _gates(self) -> list[tuple[GateRecord, Entry]]:
-        pairs = ((gate, entry) for entry in self.entries.values() for gate in entry.gates)
-        return sorted(pairs, key=lambda pair: pair[0].at)
-
-
-def _joined_at(entry: Entry) -> int:
-    return entry.attached_at or (entry.gates[0].at if entry.gates else max(entry.started_at, entry.reviewed_at))
+    def _holds(self, entry: Entry, gate: GateRecord) -> bool:
+        """A review overtakes any result. A new run overtakes a pass, if it is of that test or finds something."""
+        later = [other for other in self.entries.values() if other is not entry and other.joined_at > gate.at]
+        if gate.outcome == Outcome.PASSED:
+            return not (entry.is_deleted or any(other.test == entry.test or other.findings for other in later))
+        return all(other.review_of != (entry.review_of or entry.run_id) for other in later)

@@ -1,4 +1,4 @@
-"""Whether editing a cue flips no more than a given share of its images."""
+"""Whether a cue's sway, and the share of its images that editing it flips, are within a limit."""
 
 import math
 from functools import partial
@@ -7,19 +7,46 @@ import numpy as np
 import pandas as pd
 
 from cof_mlflow.evidence.rule import ALPHA
+from cof_mlflow.evidence.sways import cue_sways
+from cof_mlflow.evidence.verdict import Verdicts
 from cof_mlflow.gating.evidence import MAX_MISSING, MIN_IMAGES
-from cof_mlflow.gating.reasons import Code, Reason
+from cof_mlflow.gating.reasons import Code, Outcome, Reason
 from cof_mlflow.tables.cof import counted_names
 from cof_mlflow.tables.run_tables import Piece, RunTables
 from cof_mlflow.tables.selection import counted_edits, distinct_images, unit_sizes
 from cof_mlflow.tables.statistics import ratio_interval
 
 
-def check_limit(run: RunTables, label: str, limit: float) -> Reason:
-    """A limit is met only if the rate under any edit is below it with 95% confidence."""
+def check_limit(run: RunTables, verdicts: Verdicts, label: str, limit: float) -> Reason:
+    """Both are needed: taking a mark off its own class may flip nothing, although it turns every other image."""
     own = run.gather(partial(_edits_of_label, label))
+    if not (
+        reasons := [one for one in (check_sway(verdicts, label, limit), _check_flips(own, run, label, limit)) if one]
+    ):
+        known = [*counted_names(run)["label"].unique(), *verdicts.labels["label"]]
+        return Reason(Code.LIMIT_CUE_UNKNOWN, label=label, known=known)
+    gravest = min(reasons, key=lambda reason: list(Outcome).index(reason.code.outcome))
+    if gravest.code != Code.WITHIN_LIMIT:
+        return gravest
+    return Reason(Code.WITHIN_LIMIT, measured=[reason.facts for reason in reasons], limit=limit)
+
+
+def check_sway(verdicts: Verdicts, label: str, limit: float) -> Reason | None:
+    """None if the run has no verdict on the cue, as one without controls has not."""
+    if label not in set(verdicts.labels["label"]):
+        return None
+    if label not in (sways := cue_sways(verdicts)).index or label in set(verdicts.untested["label"]):
+        return Reason(Code.LIMIT_UNCERTAIN if limit < 1 else Code.WITHIN_LIMIT, label=label, limit=limit, highest=1)
+    row = sways.loc[label]
+    code = Code.WITHIN_LIMIT if row["bound"] <= limit else Code.LIMIT_UNCERTAIN
+    facts = {"label": label, "limit": limit, "sway": row["sway"], "highest": row["bound"]}
+    return Reason(Code.OVER_LIMIT if row["sway"] > limit else code, **facts)
+
+
+def _check_flips(own: pd.DataFrame, run: RunTables, label: str, limit: float) -> Reason | None:
+    """The limit is met only if the rate under any edit is below it with 95% confidence."""
     if own.empty:
-        return Reason(Code.LIMIT_CUE_UNKNOWN, label=label, known=list(counted_names(run)["label"].unique()))
+        return None
     made = own.groupby("edit")["made"].mean()
     if made.min() < 1 - MAX_MISSING:
         return Reason(Code.LIMIT_EDITS_FAILED, label=label, edit=made.idxmin(), share=1 - made.min())

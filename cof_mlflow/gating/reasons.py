@@ -28,6 +28,7 @@ class Code(Enum):
     MASKS_MISSING = "evidence", _OPEN
     CLASS_WITHOUT_MASKS = "evidence", _OPEN
     SEGMENTS_MISSING = "evidence", _OPEN
+    CLASS_WITHOUT_IMAGES = "evidence", _OPEN
     SUBJECT_WITHOUT_MASK = "evidence", _OPEN
     SUBJECT_GUESSED = "evidence", _OPEN
     ONE_CLASS = "evidence", _OPEN
@@ -59,11 +60,10 @@ class Code(Enum):
     NO_WORSE = "baseline", _PASSED
 
     STANDING_FINDING = "history", _FAILED
-    STANDING_FAILURE = "history", _FAILED
     STANDING_SUSPICION = "history", _OPEN
     HISTORY_LOST = "history", _OPEN
     LARGER_RUN = "history", _OPEN
-    OTHER_TEST_OPEN = "history", _OPEN
+    EARLIER_CUE_UNTESTED = "history", _OPEN
 
     def __new__(cls, check: str, outcome: Outcome) -> "Code":
         code = object.__new__(cls)

@@ -1,21 +1,29 @@
 """Whether a run's verdicts clear its model of shortcuts."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+import pandas as pd
 
 from cof_mlflow.core.segment import SUBJECT, SURROUNDINGS, CueKind
 from cof_mlflow.evidence.rule import MARGIN
-from cof_mlflow.evidence.verdict import Gap, Verdict, Verdicts
+from cof_mlflow.evidence.sways import within_limits
+from cof_mlflow.evidence.verdict import CONCERNS, Gap, Verdict, Verdicts
+from cof_mlflow.gating.limits import check_sway
 from cof_mlflow.gating.reasons import Code, Reason
 
 _FEW_WHOLE_PICTURE_MASKS = 5  # A cue that is only a few such masks cannot be tested, and does not hold up the gate.
 
 
-def check_shortcuts(verdicts: Verdicts, out_of_budget: bool, run_id: str) -> list[Reason]:
+def check_shortcuts(verdicts: Verdicts, allow: Mapping[str, float], out_of_budget: bool, run_id: str) -> list[Reason]:
     if not verdicts.controlled:
         return [Reason(Code.NO_VERDICTS)]
-    if obstacles := list(_obstacles(verdicts, out_of_budget, run_id)):
-        return obstacles
-    cleared = verdicts.cleared_in_data
+    allowed = verdicts.labels["label"].isin(within_limits(verdicts, allow))
+    others = replace(verdicts, labels=verdicts.labels[~allowed])
+    exceeded = [check_sway(verdicts, label, allow[label]) for label in others.named(*CONCERNS) if label in allow]
+    if obstacles := list(_obstacles(others, out_of_budget, run_id)):
+        return [*obstacles, *filter(None, exceeded)]
+    cleared = pd.concat([verdicts.cleared_in_data, verdicts.labels[allowed]])
     has_surroundings = SUBJECT not in verdicts.kinds or SURROUNDINGS in verdicts.kinds
     if cleared.empty or (has_surroundings and (cleared["label"].map(verdicts.kinds) == CueKind.LOOK).all()):
         return [Reason(Code.ONLY_EXPECTED_TESTED, has_rare_cues=len(verdicts.rare) > 0)]

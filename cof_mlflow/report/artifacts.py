@@ -74,6 +74,7 @@ def write_artifacts(results: RunResults, run: RunIdentity, save_pictures: SavePi
         shortcuts=verdicts.named(Verdict.SHORTCUT) if "cof_shortcuts" in results.metrics else None,
         warnings=results.warnings + picture_warnings,
         out_of_budget=results.out_of_budget,
+        missing_classes=results.missing_classes,
         private=save_pictures is None,
         rule_version=verdicts.rule_version,
         stores_verdicts=True,

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from cof_mlflow.report.comparison import by_importance, points
+from cof_mlflow.report.comparison import by_importance, measured, points
 from cof_mlflow.report.formats import as_records
 from cof_mlflow.report.rendering import render
 from cof_mlflow.report.thumbnails import as_addresses, key_of
@@ -14,7 +14,7 @@ from cof_mlflow.tables.run_tables import RunTables
 from cof_mlflow.tables.selection import counted_edits
 
 _MOST_LABELS, _MOST_GROUPS, _EXAMPLES_PER_GROUP = 200, 8, 4
-_CONSIDERED_PER_GROUP = 100
+_CONSIDERED_PER_GROUP, MOST_ERRORS = 100, 24
 _KEYS = ["image_id", "segment", "label", "edit"]
 
 
@@ -31,6 +31,7 @@ def save_comparison(
     findings: list[str],
     table: pd.DataFrame,
     images: pd.DataFrame,
+    errors: pd.DataFrame,
     versions: Sequence[ComparedRun],
     file: Path,
 ) -> None:
@@ -47,8 +48,10 @@ def save_comparison(
         labels={label: as_records(by_label.get_group(label)) for label in labels[:_MOST_LABELS]},
         all_labels=len(labels),
         groups=list(_example_groups(ordered, images, versions, private)),
+        errors=as_records(errors),
         private=private,
         points=points,
+        measured=measured,
     )
     file.write_text(page, encoding="utf-8")
 

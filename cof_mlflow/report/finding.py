@@ -10,6 +10,7 @@ from cof_mlflow.config.shortcut_test import EVERY_CLASS, has_guessed_subject
 from cof_mlflow.core.segment import LOOK_PREFIX, REMAINDERS, SMALL_KINDS, SUBJECT, SURROUNDINGS, UNRECOGNISED, CueKind
 from cof_mlflow.cues.probes import PROBE_PREFIX
 from cof_mlflow.engine.compute import RunResults
+from cof_mlflow.evidence.sways import within_limits
 from cof_mlflow.evidence.verdict import CONCERNS, Verdict
 from cof_mlflow.gating.evidence import check_coverage, check_predictions
 from cof_mlflow.gating.reasons import Code, Reason
@@ -26,7 +27,7 @@ from cof_mlflow.report.evidence_text import (
 from cof_mlflow.report.formats import as_records, percent
 from cof_mlflow.report.gate_text import describe_reason
 from cof_mlflow.report.groups import group_report
-from cof_mlflow.report.scope import describe_scope
+from cof_mlflow.report.scope import describe_accepted, describe_scope
 from cof_mlflow.report.summary import ConceptSummary, Point
 from cof_mlflow.report.wording import (
     count,
@@ -97,7 +98,9 @@ class Conclusion:
         # The surroundings and the cues that a person has named come before the concepts and the looks.
         unnamed = ("concept-", LOOK_PREFIX, PROBE_PREFIX)
         cleared = sorted(self._cleared["label"], key=lambda label: (label.startswith(unnamed), label != SURROUNDINGS))
-        return f"{NO_EVIDENCE} in {quoted(cleared)}. {describe_bounds(self._verdicts)} {gap}".rstrip()
+        if missing := self._run.missing_classes:
+            gap += f" The run has no images of the class{'es' * (len(missing) > 1)} {quoted(missing)}."
+        return f"{NO_EVIDENCE} in {quoted(cleared)}. {describe_bounds(self._verdicts)} {gap.strip()}".rstrip()
 
     def sentence(self, row: Any, *, brief: bool = False) -> str:
         """One of `concerns`, with its class and the number that decides it."""
@@ -152,8 +155,15 @@ class Conclusion:
             if rest := others[_MAX_OTHERS:]:
                 lines.append(f"The table has {len(rest)} more: {quoted(row.label for row in rest)}.")
             points.append(Point(heading="Also", lines=lines))
-        not_tested = describe_scope(self._run.tables, self._verdicts, self._run.test).not_tested
-        points += [Point(heading="Expected", lines=[self._expected()]), Point(heading="Not tested", lines=not_tested)]
+        run = self._run
+        not_tested = describe_scope(
+            run.tables, run.verdicts, run.test, run.missing_classes, has_training=bool(run.training_location)
+        ).not_tested
+        allowed = [line for line in describe_accepted(self._run.test) if line.startswith("Allowed")]
+        points += [
+            Point(heading="Expected", lines=[self._expected(), *allowed]),
+            Point(heading="Not tested", lines=not_tested),
+        ]
         return [*(point for point in points if point.lines), *self._notes(), self._next_step()]
 
     @property
@@ -200,7 +210,9 @@ class Conclusion:
         return f"{text} This run {'does not show that it does' if was_tested else 'did not test that'}."
 
     def _next_step(self) -> Point:
-        verdict, label = (self.concerns[0].verdict, self.concerns[0].label) if self.concerns else (None, None)
+        allowed = within_limits(self._verdicts, self._run.test.allow)
+        open_cues = ((row.verdict, row.label) for row in self.concerns if row.label not in allowed)
+        verdict, label = next(open_cues, (None, None))
         text, command, flags = "Check whether the version may be promoted:", "gate", "--no-shortcuts"
         kinds = {self._verdicts.kinds.get(name) for name in self._verdicts.named(Verdict.RELIED_ON)}
         if has_guessed_subject(self._run.test):

@@ -17,7 +17,7 @@ _TEXT_COLUMNS = ("class", "true class", "cue", "label", "labels", "edit", "posit
 
 
 def percent(ratio: float | None) -> str:
-    return "-" if ratio is None or pd.isna(ratio) else f"{ratio:.1%}"
+    return "-" if ratio is None or pd.isna(ratio) else f"{ratio:z.1%}"
 
 
 def readable_associations(table: pd.DataFrame) -> pd.DataFrame:

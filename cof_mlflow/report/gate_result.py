@@ -60,7 +60,9 @@ def gate_as_html(outcome: str, checks: Sequence[Check], scope: Scope) -> str:
 
 
 def _sections(scope: Scope) -> list[tuple[str, list[str]]]:
-    return [(heading, lines) for heading, lines in zip(("Tested", "Not tested"), scope, strict=True) if lines]
+    return [
+        (heading, lines) for heading, lines in zip(("Tested", "Not tested", "Accepted"), scope, strict=True) if lines
+    ]
 
 
 def _comment_text(text: str) -> str:

@@ -3,21 +3,23 @@
 import shlex
 import textwrap
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import pandas as pd
 
 from cof_mlflow._util.errors import format_names, suggest_name
 from cof_mlflow.core.segment import SURROUNDINGS
-from cof_mlflow.evidence.verdict import RULE_VERSION, Gap, Verdict, Verdicts
-from cof_mlflow.gating.history import Entry, GateCheck, GateRecord, StandingFinding
+from cof_mlflow.evidence.verdict import CONCERNS, RULE_VERSION, Gap, Verdict, Verdicts
+from cof_mlflow.gating.findings import Finding
+from cof_mlflow.gating.history import Entry, StandingFinding
 from cof_mlflow.gating.reasons import Code, Outcome, Reason
 from cof_mlflow.report.evidence_text import RAISE_BUDGET, describe_bounds, describe_suspicion
-from cof_mlflow.report.wording import listed, with_name
+from cof_mlflow.report.wording import count, listed, quoted, with_name
 
 Names = Mapping[str, str]
 _MOST_DESCRIBED, _MAX_OUTCOME = 3, 400
-_FLIPS = "Editing '{label}' flips {rate:.1%} of its images ({some} of {of})"
+_MOST_LINES, _MAX_LINE = 4, 600  # They are kept in a tag, which holds 5,000 characters.
 _FOUND = {Verdict.SHORTCUT: "found a shortcut through", Verdict.RELIED_ON: "found reliance on"}
 
 
@@ -28,11 +30,13 @@ def describe_reason(reason: Reason) -> str:
     return sentence(whose=whose, **reason.facts)
 
 
-def describe_outcome(reasons: Sequence[Reason]) -> str:
-    """What decided a gate, the gravest first, in a length that fits the version's description."""
+def describe_outcome(reasons: Sequence[Reason]) -> tuple[str, list[str]]:
+    """What decided a gate, the gravest first: in a length that fits a tag, and as a line for each reason."""
     deciding = [reason for reason in reasons if reason.code.outcome != Outcome.PASSED] or list(reasons)
     deciding.sort(key=lambda reason: list(Outcome).index(reason.code.outcome))
-    return textwrap.shorten(" ".join(map(describe_reason, deciding)), _MAX_OUTCOME, placeholder=" …")
+    lines = [textwrap.shorten(describe_reason(one), _MAX_LINE, placeholder=" …") for one in deciding[:_MOST_LINES]]
+    lines += [f"There are {len(deciding) - _MOST_LINES} more."] * (len(deciding) > _MOST_LINES)
+    return textwrap.shorten(" ".join(lines), _MAX_OUTCOME, placeholder=" …"), lines
 
 
 def describe_standing(standing: Sequence[StandingFinding], **_: Any) -> str:
@@ -48,15 +52,6 @@ def describe_standing(standing: Sequence[StandingFinding], **_: Any) -> str:
     return (
         f"The {'deleted ' * entry.is_deleted}run {entry.run_id} (test '{entry.test}', {entry.images} images) "
         f"{_FOUND.get(finding.verdict, 'suspected')} {labels}. That stands until {remedy}."
-    )
-
-
-def _standing_failure(subject: GateCheck, gate: GateRecord, entry: Entry, **_: Any) -> str:
-    remedies = ["--baseline passes against another version"] if subject.check == "baseline" else []
-    remedies += [f"--max sets a limit for '{subject.label}' that those images meet"] if subject.label else []
-    return (
-        f"The run {entry.run_id} (test '{entry.test}', {entry.images} images) failed its --{subject.check}, and that "
-        f"stands until {' or '.join(remedies)}. {gate.reason}"
     )
 
 
@@ -100,21 +95,59 @@ def _only_expected_tested(has_rare_cues: bool, **_: Any) -> str:
 def _no_shortcut(verdicts: Verdicts, **_: Any) -> str:
     bounds = "An earlier release judged this run, by a looser rule. Run the test again to get today's bounds."
     bounds = describe_bounds(verdicts) if verdicts.rule_version == RULE_VERSION else bounds
-    return f"No shortcut in {format_names(verdicts.cleared['label'])}. {bounds}"
+    allowed = verdicts.named(*CONCERNS)
+    risks = f" The sway of {quoted(allowed)} is within what a review allowed." if allowed else ""
+    if verdicts.cleared.empty:
+        return risks.strip()
+    return f"No shortcut in {format_names(verdicts.cleared['label'])}. {bounds}{risks}"
 
 
-def _limit_uncertain(needed: int | None, **facts: Any) -> str:
-    remedy = "No number of images can show a limit that equals the rate. Choose a higher one."
-    if needed is not None:
-        remedy = f"Showing that takes about {needed:,} images with the cue."
-    return (_FLIPS + ", so the true rate may be up to {highest:.1%}; the limit is {limit:.1%}. ").format(
-        **facts
-    ) + remedy
+def _measured(label: str, highest: float, **facts: Any) -> str:
+    """What a limit was held against: a share of flips, a sway, or nothing."""
+    if "rate" in facts:
+        return "Editing '{label}' flips {rate:.1%} of its images ({some} of {of}), and at most {highest:.1%}".format(
+            label=label, highest=highest, **facts
+        )
+    if "sway" in facts:
+        return f"'{label}' has a sway of {facts['sway']:z.1%}, and at most {highest:z.1%}"
+    return f"The sway of '{label}' was not measured"
 
 
-def _worse_transplants(label: str, class_name: str, before: float, after: float, **_: Any) -> str:
-    whose = f"'{label}' from '{class_name}'" if class_name else f"'{label}'"
-    return f"Pasting in {whose} sways {after:.0%} of the images tested, up from {before:.0%}."
+def _over_limit(limit: float, **facts: Any) -> str:
+    return f"{_measured(**facts)}; the limit is {limit:.1%}."
+
+
+def _within_limit(measured: list[dict[str, Any]], limit: float, **_: Any) -> str:
+    sentences = [_measured(**facts) for facts in measured]
+    sentences += ["The run has no trials, so its sway is unknown"] * all("rate" in facts for facts in measured)
+    return ". ".join([*sentences, f"The limit is {limit:.1%}."])
+
+
+def _limit_uncertain(limit: float, **facts: Any) -> str:
+    remedy = f"Run the test with `tolerance: {limit:g}`, and if need be on more images, or choose a higher limit."
+    if "rate" in facts and facts["needed"] is None:
+        remedy = "No number of images can show a limit that equals the rate. Choose a higher one."
+    elif "rate" in facts:
+        remedy = f"Showing that takes about {facts['needed']:,} images with the cue."
+    return f"{_over_limit(limit, **facts)} {remedy}"
+
+
+def _worse(what: str, baseline: float, candidate: float, low: float, high: float, **facts: Any) -> str:
+    whose = f" for the class '{facts['class']}'" if pd.notna(facts.get("class")) else ""
+    change = f"from {baseline:z.1%} to {candidate:z.1%} ({100 * low:+.1f} to {100 * high:+.1f} points)"
+    return f"{what.format(label=facts['label'], whose=whose)} {change}."
+
+
+def _earlier_cue_untested(standing: Sequence[StandingFinding], **_: Any) -> str:
+    def found(finding: Finding, entry: Entry) -> str:
+        name = with_name(finding.label, entry.run.verdicts.names if entry.run else {}, "'{}'")
+        return f"{name}, by the test '{entry.test}'{' with --train' * finding.from_training} (run {entry.run_id})"
+
+    cues = listed([found(*one) for one in standing])
+    return (
+        f"An earlier version relied on a cue that this one was not tested for: {cues}. "
+        "Run that test on this version, on images that have the cue, or accept the cue in a review of that run."
+    )
 
 
 def _no_worse(images: int, has_accuracy: bool, **_: Any) -> str:
@@ -133,6 +166,10 @@ _SENTENCES: dict[Code, str | Callable[..., str]] = {
     "List every image in the masks file, also those in which nothing is marked.",
     Code.CLASS_WITHOUT_MASKS: lambda whose, classes, **_: (
         f"{whose} has no masks for most of the images called {format_names(classes)}."
+    ),
+    Code.CLASS_WITHOUT_IMAGES: lambda classes, **_: (
+        f"The run has no images of {count(len(classes), 'class')}, or skipped most of them: {format_names(classes)}. "
+        "A shortcut there would go unseen. If that is intended, give --allow-missing-classes."
     ),
     Code.SEGMENTS_MISSING: "{whose} found no segment, not even the expected one, in {some} of {of} images.",
     Code.SUBJECT_WITHOUT_MASK: "{whose} never edited an expected region, and editing what no mask covers flips {some} "
@@ -154,26 +191,24 @@ _SENTENCES: dict[Code, str | Callable[..., str]] = {
     Code.RELIES_ON_NOTHING: "No region sways the model, not even its subject, so something that was not tested "
     "decides. Check the masks, and that the model's input is prepared as in training.",
     Code.NO_SHORTCUT: _no_shortcut,
-    Code.OVER_LIMIT: _FLIPS + "; the limit is {limit:.1%}.",
+    Code.OVER_LIMIT: _over_limit,
     Code.LIMIT_CUE_UNKNOWN: lambda label, known, **_: f"'{label}' was never edited. {suggest_name(label, known)}",
     Code.LIMIT_EDITS_FAILED: "{edit} failed on {share:.0%} of the segments of '{label}'.",
     Code.LIMIT_TOO_FEW: "Different images with '{label}': {of}; a check needs {needed}.",
     Code.LIMIT_UNCERTAIN: _limit_uncertain,
-    Code.WITHIN_LIMIT: _FLIPS + ", and at most {highest:.1%} with 95% confidence; the limit is {limit:.1%}.",
-    Code.WORSE_FLIPS: "The flip rate of '{label}' rose from {before:.1%} to {after:.1%} (p = {p_value:.2g}).",
-    Code.WORSE_TRANSPLANTS: _worse_transplants,
-    Code.WORSE_ACCURACY: "Accuracy fell from {before:.1%} to {after:.1%} (p = {p_value:.2g}).",
+    Code.WITHIN_LIMIT: _within_limit,
+    Code.WORSE_FLIPS: partial(_worse, "The flip rate of '{label}' rose"),
+    Code.WORSE_TRANSPLANTS: partial(_worse, "The sway of '{label}'{whose} rose"),
+    Code.WORSE_ACCURACY: partial(_worse, "Accuracy fell"),
     Code.BASELINE_CONTROLS_DIFFER: "Only one of the runs has controls. Run both with the same `controls`.",
     Code.BASELINE_TOO_FEW: "The runs share {images} different edited images; a check needs {needed}.",
     Code.BASELINE_ACCURACY_MISSING: "The candidate has an accuracy on {some} of the baseline's {of} images. "
     "Check --classes.",
     Code.NO_WORSE: _no_worse,
     Code.STANDING_FINDING: describe_standing,
-    Code.STANDING_FAILURE: _standing_failure,
     Code.STANDING_SUSPICION: describe_standing,
     Code.HISTORY_LOST: "The run {run_id} held something against this version, and cannot be read. Check your access to "
     "it and MLFLOW_TRACKING_URI. If it is gone for good, register the model again and test that version.",
     Code.LARGER_RUN: "The version has a run over more of these images. Gate that: {run_id}.",
-    Code.OTHER_TEST_OPEN: "The version's test '{test}' has not passed. Gate its run {entry.run_id} again. "
-    "{gate.reason}",
+    Code.EARLIER_CUE_UNTESTED: _earlier_cue_untested,
 }

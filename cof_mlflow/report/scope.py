@@ -1,5 +1,7 @@
 """What a run tested and what it did not, as sentences."""
 
+from collections import defaultdict
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import pandas as pd
@@ -12,7 +14,7 @@ from cof_mlflow.config.shortcut_test import (
     expected_labels,
     has_whole_subject,
 )
-from cof_mlflow.core.segment import UNRECOGNISED
+from cof_mlflow.core.segment import SUBJECT, UNRECOGNISED
 from cof_mlflow.cues.looks import LOOKS
 from cof_mlflow.cues.probes import BUILT_IN
 from cof_mlflow.evidence.verdict import FINDINGS, Verdict, Verdicts
@@ -28,9 +30,17 @@ _FEW_IMAGES = 10  # It only chooses what is mentioned.
 class Scope(NamedTuple):
     tested: list[str]
     not_tested: list[str]
+    accepted: list[str]  # What is expected or allowed, with who said so and why.
 
 
-def describe_scope(run: RunTables, verdicts: Verdicts, test: ShortcutTest) -> Scope:
+def describe_scope(
+    run: RunTables,
+    verdicts: Verdicts,
+    test: ShortcutTest,
+    missing_classes: Sequence[str] = (),
+    *,
+    has_training: bool = False,
+) -> Scope:
     images, edits = distinct_images(run.images), run.by_edit
     labels = sorted(set(edits.loc[edits["made"] > 0, "label"]) - {UNRECOGNISED})
     given = set(images["original_classes"].explode().dropna() if is_multilabel(images) else images["class"])
@@ -40,6 +50,8 @@ def describe_scope(run: RunTables, verdicts: Verdicts, test: ShortcutTest) -> Sc
     if len(verdicts.tested):
         tested.append(f"Given a verdict: {format_names(verdicts.tested['label'])}.")
     not_tested = [*_untested_labels(verdicts, test, len(images)), *_left_out(run, test), *_untested_images(run)]
+    if missing_classes:
+        not_tested.insert(0, f"{count(len(missing_classes), 'class')} without images: {format_names(missing_classes)}.")
     not_tested += [*_one_sided_classes(images), *_behind_findings(verdicts)]
     has_surroundings = has_whole_subject(test) or any(rows["kept"].count() for rows, _ in run.pieces())
     if verdicts.controlled and not has_surroundings:
@@ -48,6 +60,8 @@ def describe_scope(run: RunTables, verdicts: Verdicts, test: ShortcutTest) -> Sc
         not_tested.append(f"Cues that matter only together with {quoted(partly)}, where it is not expected.")
     if concepts_by_label(test):
         not_tested.append("A mark that is too rare or too varied to have been learned as a concept.")
+        if verdicts.controlled and not has_training:
+            not_tested.append("Marks that these images lack, but for the probes. --train looks for those.")
         if verdicts.controlled and (
             absent := [one for one in concepts_by_label(test) if one not in {*verdicts.labels["label"]}]
         ):
@@ -62,7 +76,25 @@ def describe_scope(run: RunTables, verdicts: Verdicts, test: ShortcutTest) -> Sc
         not_tested.append("A change of the whole picture that none of the looks describes.")
     if len(images[["width", "height"]].drop_duplicates()) > 1:
         not_tested.append("The pictures' size and shape, which vary. `cof scan` without a model checks those.")
-    return Scope(tested, not_tested)
+    return Scope(tested, not_tested, describe_accepted(test))
+
+
+def describe_accepted(test: ShortcutTest) -> list[str]:
+    """The cues that share one statement share a sentence."""
+    by_statement = defaultdict(list)
+    for name, labels in test.expect.items():
+        for label in labels:
+            by_statement["Expected" if name == EVERY_CLASS else f"Expected for '{name}'", _why(label, test)].append(
+                label
+            )
+    for label, rate in test.allow.items():
+        by_statement[f"Allowed up to a sway of {rate:.0%}", _why(label, test)].append(label)
+    return [f"{what}: {quoted(labels, len(labels))} ({why})." for (what, why), labels in by_statement.items()]
+
+
+def _why(label: str, test: ShortcutTest) -> str:
+    is_shown = label == SUBJECT and test.subject and test.subject.source != "guess"
+    return test.reasons.get(label, f"its source: {test.subject.source}" if is_shown and test.subject else "in the test")
 
 
 def _untested_labels(verdicts: Verdicts, test: ShortcutTest, images: int) -> list[str]:

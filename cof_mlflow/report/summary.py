@@ -70,6 +70,7 @@ class Summary(BaseModel):
     private: bool = True  # Whether the run keeps all pixels out of its artifacts, and so has no thumbnails.
     in_memory: list[str] = []  # The segmenters and edits that were given as functions.
     out_of_budget: bool = False  # Whether the controls stopped for want of model calls.
+    missing_classes: list[str] = []  # The model's classes of which the run has no image, or lost most.
     concepts: list[ConceptSummary] = []
     rule_version: int = 1  # Of the rule that gave the verdicts.
     stores_verdicts: bool = False  # Runs of rule 1 have no `verdicts.parquet`, unless they were reviewed since.

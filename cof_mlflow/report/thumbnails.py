@@ -48,6 +48,10 @@ def as_addresses(thumbnails: pd.DataFrame) -> dict[tuple[Any, ...], list[str]]:
     }
 
 
+def as_address(image: RGBImage) -> str:
+    return f"data:image/jpeg;base64,{b64encode(_jpeg(image, _SIDE)).decode()}"
+
+
 def _jpeg(panel: RGBImage, side: int) -> bytes:
     buffer = io.BytesIO()
     Image.fromarray(fit(panel, side)).save(buffer, "JPEG", quality=_QUALITY)

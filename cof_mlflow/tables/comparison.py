@@ -7,8 +7,10 @@ import numpy as np
 import pandas as pd
 
 from cof_mlflow.config.shortcut_test import Expect
+from cof_mlflow.core.schema import joined
 from cof_mlflow.evidence.rule import ALPHA
-from cof_mlflow.evidence.verdict import CLEARING, CONCERNS, FINDINGS
+from cof_mlflow.evidence.sways import sway_changes
+from cof_mlflow.evidence.verdict import CONCERNS, Verdicts
 from cof_mlflow.tables.metrics import without_expected_crossings
 from cof_mlflow.tables.run_tables import Piece, RunTables
 from cof_mlflow.tables.selection import counted_edits, explained_images, unit_sizes
@@ -16,6 +18,7 @@ from cof_mlflow.tables.statistics import change_interval, holm, sign_test
 
 # A model has collapsed if one class gets the first share of its predictions, and no class truly exceeds the second.
 _MIN_COLLAPSED_SHARE, _MAX_MIXED_SHARE = 0.95, 0.8
+SWAY, FLIPS = "sway", "flips"  # The measures by which a change of a cue is judged.
 
 
 class Judgement(StrEnum):
@@ -62,8 +65,11 @@ def with_units(pairs: pd.DataFrame, *runs: RunTables) -> pd.DataFrame:
     return pairs.join(units.set_index("image_id"), on="image_id")
 
 
-def changes(pairs: pd.DataFrame) -> pd.DataFrame:
-    """For each label, both ratios, their change with its 95% interval, and McNemar's test corrected for the labels."""
+def changes(pairs: pd.DataFrame, *, together: bool = False) -> pd.DataFrame:
+    """For each label, both ratios, their change with its 95% interval, and McNemar's test corrected for the labels.
+
+    With `together`, the intervals are corrected too, for the labels that changed at all.
+    """
     pairs = pairs.assign(rose=pairs["candidate"] & ~pairs["baseline"], fell=pairs["baseline"] & ~pairs["candidate"])
     table = pairs.groupby("label", as_index=False).agg(
         baseline=("baseline", "mean"),
@@ -74,7 +80,7 @@ def changes(pairs: pd.DataFrame) -> pd.DataFrame:
         unit_size=("unit_size", "mean"),
     )
     rose, fell, size = (table[column] / table["unit_size"] for column in ("rose", "fell", "images"))
-    low, high = change_interval(rose, fell, size)
+    low, high = change_interval(rose, fell, size, max(1, (rose + fell > 0).sum()) if together else 1)
     p_value = holm(pd.Series(2 * sign_test(np.maximum(rose, fell), np.minimum(rose, fell))).clip(upper=1))
     table = table.assign(change=(rose - fell) / size, low=low, high=high, p_value=p_value)
     table["trend"] = np.select([p_value > ALPHA, rose > fell], ["unclear", "higher"], "lower")
@@ -84,22 +90,25 @@ def changes(pairs: pd.DataFrame) -> pd.DataFrame:
     ]
 
 
-def judge_change(row: Any, *, is_unwanted: bool, has_collapsed: bool) -> Judgement:
-    """`row` is one of `changes`, with both verdicts. A changed verdict counts for more than a changed flip rate.
+def judged_changes(flips: pd.DataFrame, baseline: Verdicts, candidate: Verdicts) -> pd.DataFrame:
+    """As `sway_changes`, with each row's `measure`. A cue that lacks trials in either run goes by its `flips`."""
+    sways = sway_changes(baseline, candidate).assign(measure=SWAY)
+    others = changes(flips[~flips["label"].isin(sways["label"])], together=True)
+    others = others.assign(measure=FLIPS, is_expected=False).reindex(columns=sways.columns)
+    return joined([sways, others]).astype({"is_expected": bool})
 
-    A model that gives one class has no flips, and one that still has the finding has not got better.
+
+def judge_change(row: Any, *, is_unwanted: bool, has_collapsed: bool) -> Judgement:
+    """`row` is one of `judged_changes`, with the `candidate_verdict`.
+
+    A model that gives one class is swayed by nothing, and one that still has the finding has not got better.
     """
     less, more = (Judgement.BETTER, Judgement.WORSE) if is_unwanted else (Judgement.LESS, Judgement.MORE)
-    before, after = row.baseline_verdict, row.candidate_verdict
-    if has_collapsed:
+    if has_collapsed or row.low <= 0 <= row.high:
         return Judgement.UNCLEAR
-    if before in FINDINGS and after in CLEARING:
-        return less
-    if (before in CLEARING and after in FINDINGS) or row.trend == "higher":
+    if row.low > 0:
         return more
-    if row.trend == "lower":
-        return Judgement.LESS if after in CONCERNS else less
-    return Judgement.UNCLEAR
+    return Judgement.LESS if row.candidate_verdict in CONCERNS else less
 
 
 def collapsed_class(images: pd.DataFrame, baseline: pd.DataFrame | None = None) -> str | None:

@@ -5,6 +5,7 @@ import pandas as pd
 from cof_mlflow._util.hashing import slug
 from cof_mlflow.config.shortcut_test import EVERY_CLASS, Expect, expected_mask
 from cof_mlflow.core.segment import UNRECOGNISED
+from cof_mlflow.evidence.sways import cue_sways
 from cof_mlflow.evidence.verdict import Verdict, Verdicts
 from cof_mlflow.tables.cof import by_label
 from cof_mlflow.tables.groups import worst_group
@@ -39,6 +40,11 @@ def run_metrics(run: RunTables, expect: dict[str, list[str]], verdicts: Verdicts
     # keys.
     labels = by_label(run).sort_values("images", ascending=False, kind="stable").head(MAX_LABEL_METRICS)
     metrics |= {f"cof_when_present/{slug(label)}": rate for label, rate in labels["when_present"].items()}
+    sways = cue_sways(verdicts)
+    named = sways.sort_values("images", ascending=False, kind="stable").head(MAX_LABEL_METRICS)
+    metrics |= {f"cof_sway/{slug(label)}": sway for label, sway in named["sway"].items()}
+    # A probe or a rare mark that got no verdict has only a noisy figure, which must not decide the order of versions.
+    metrics["cof_sway"] = sways.loc[~sways["expected"] & (sways["verdict"] != Verdict.TOO_FEW), "sway"].clip(0).max()
     return {key: float(value) for key, value in metrics.items() if pd.notna(value)}
 
 

@@ -3,11 +3,9 @@
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
-from scipy import sparse, special
+from scipy import special
 
 _Z_95 = 1.959964
-_SIGN_FLIPS, _FLIPS_PER_BATCH = 5_000, 100
-
 Floats = NDArray[np.float64]
 
 
@@ -45,11 +43,11 @@ def share_interval(
     return ratio_interval(share * effective_size, effective_size, unit_size=unit_size)
 
 
-def change_interval(rose: ArrayLike, fell: ArrayLike, pairs: ArrayLike) -> tuple[Floats, Floats]:
-    """Bonett and Price's 95% interval for the change of a ratio on the same images."""
+def change_interval(rose: ArrayLike, fell: ArrayLike, pairs: ArrayLike, changes: int = 1) -> tuple[Floats, Floats]:
+    """Bonett and Price's 95% interval for the change of a ratio on the same images, as one of so many `changes`."""
     rose, fell, pairs = (np.asarray(count, float) for count in (rose, fell, pairs))
     up, down = (rose + 1) / (pairs + 2), (fell + 1) / (pairs + 2)
-    half_width = _Z_95 * np.sqrt((up + down - (up - down) ** 2) / (pairs + 2))
+    half_width = -special.ndtri(0.025 / changes) * np.sqrt((up + down - (up - down) ** 2) / (pairs + 2))
     change = (rose - fell) / np.where(pairs > 0, pairs, np.nan)
     return np.minimum(up - down - half_width, change).clip(-1), np.maximum(up - down + half_width, change).clip(None, 1)
 
@@ -69,44 +67,7 @@ def sign_test(wins: ArrayLike, losses: ArrayLike) -> Floats:
     return np.where(wins > 0, special.betainc(np.where(wins > 0, wins, 1), losses + 1, 0.5), 1)
 
 
-def clustered_error(values: pd.Series, clusters: pd.Series) -> tuple[float, int]:
-    """The standard error of the mean, where values of one cluster are not independent, and its degrees of freedom."""
-    residuals = (values - values.mean()).groupby(clusters).sum()
-    count = len(residuals)
-    return float(np.sqrt((residuals**2).sum() * count / max(1, count - 1)) / len(values)), count - 1
-
-
-def t_test(mean: float, error: float, freedom: int) -> float:
-    """The one-sided p-value of a positive mean."""
-    if freedom < 1 or mean <= 0:
-        return 1.0
-    return float(special.stdtr(freedom, -mean / error)) if error > 0 else 0.0
-
-
 def holm(p_values: pd.Series) -> pd.Series:
     """The p-values with Holm's correction for the number of tests. A missing value does not count as a test."""
     ascending = p_values.dropna().sort_values()
     return (ascending * np.arange(len(ascending), 0, -1)).cummax().clip(upper=1).reindex(p_values.index)
-
-
-def worsening_test(changes: pd.DataFrame) -> pd.Series:
-    """A one-sided p-value for each `measure`, corrected for all of them together (Westfall and Young's max-T).
-
-    `changes` has `unit`, `measure` and `change`, which is 1 where the candidate is worse and -1 where it is
-    better. If the models are equally good, swapping their answers for a whole unit changes nothing.
-    """
-    differing = changes[changes["change"] != 0]
-    p_values = pd.Series(1.0, changes["measure"].unique())
-    if differing.empty:
-        return p_values
-    (rows, _), (columns, measures) = (pd.factorize(differing[key], sort=True) for key in ("unit", "measure"))
-    scaled = differing["change"].to_numpy(float) / np.sqrt(np.bincount(columns))[columns]
-    matrix = sparse.csr_array((scaled, (columns, rows)))
-    rng = np.random.default_rng(0)
-    signs = (
-        rng.choice((-1.0, 1.0), (matrix.shape[1], _FLIPS_PER_BATCH)) for _ in range(_SIGN_FLIPS // _FLIPS_PER_BATCH)
-    )
-    worst = np.concatenate([(matrix @ flipped).max(axis=0) for flipped in signs])
-    as_extreme = (worst >= matrix.sum(axis=1)[:, None] - 1e-9).sum(axis=1)
-    p_values[measures] = (as_extreme + 1) / (_SIGN_FLIPS + 1)
-    return p_values

@@ -5,8 +5,9 @@ from itertools import chain
 
 from cof_mlflow._util.errors import format_names
 from cof_mlflow._util.hashing import digest
+from cof_mlflow.evidence.sways import within_limits
 from cof_mlflow.evidence.verdict import Verdict
-from cof_mlflow.gating.history import Entry, GateRecord, History
+from cof_mlflow.gating.history import History
 from cof_mlflow.gating.reasons import Outcome
 from cof_mlflow.report.finding import NO_EVIDENCE
 from cof_mlflow.report.formats import markdown_text
@@ -14,9 +15,9 @@ from cof_mlflow.report.gate_text import describe_standing
 from cof_mlflow.report.run_page import FULL_TABLE
 from cof_mlflow.report.summary import HEADLINE_ROWS
 from cof_mlflow.report.summary_text import describe_data, summary_as_markdown, table_as_markdown
-from cof_mlflow.report.wording import count, with_name
+from cof_mlflow.report.wording import count, time_of, with_name
 from cof_mlflow.tracking.history import ORIGINS_TAG, STANDING_TAG, HistoryReader
-from cof_mlflow.tracking.links import REPORT
+from cof_mlflow.tracking.links import REPORT, link
 from cof_mlflow.tracking.stored_run import StoredRun
 from cof_mlflow.tracking.unity_catalog import MAX_TAG_BYTES
 
@@ -33,7 +34,7 @@ _BLOCK = re.compile(f"{BEGIN}(?:(?!{BEGIN}).)*?{END}", re.DOTALL)
 def headline_tags(history: History, reader: HistoryReader, latest_run_id: str | None) -> dict[str, str | None]:
     """They cover all of the version's tests. None stands for a tag that should not be there."""
     tags: dict[str, str | None] = dict.fromkeys(["cof_gate", "cof_gate_reason", "cof_gate_run_id", "cof_suspected"])
-    if deciding := _deciding_gate(history):
+    if deciding := history.last_gate:
         entry, gate = deciding
         tags["cof_gate"] = "passed" if gate.outcome == Outcome.PASSED else "failed"
         tags["cof_gate_reason"] = "Inconclusive. " * (gate.outcome == Outcome.INCONCLUSIVE) + gate.reason
@@ -61,8 +62,7 @@ def headline_tags(history: History, reader: HistoryReader, latest_run_id: str | 
 
 def linking_tags(history: History) -> dict[str, str | None]:
     """They lead to the parts of the history that a search for the version's own runs might not find."""
-    entries = [*(one.entry for one in history.standing_findings), *(one.entry for one in history.standing_failures)]
-    accusing = dict.fromkeys([*history.lost, *(entry.run_id for entry in entries)])
+    accusing = dict.fromkeys([*history.lost, *(one.entry.run_id for one in history.standing_findings)])
     return {
         STANDING_TAG: " ".join(list(accusing)[:_MAX_RUN_IDS]) or None,
         ORIGINS_TAG: " ".join(history.origins) or None,
@@ -89,13 +89,16 @@ def description_with_tables(description: str, history: History, reader: HistoryR
     status = markdown_text(_status_line(history, runs))
     opening = BEGIN if before else f"{status}\n\n{BEGIN}\n{_status_mark(status)}"
     room = DESCRIPTION_LIMIT - len(before) - len("".join(after))
-    notes = [*_gate_lines(history), *(f"**{markdown_text(describe_standing([one]))}**" for one in earlier[:3])]
+    notes = [*_gate_notes(history, reader), *(f"**{markdown_text(describe_standing([one]))}**" for one in earlier[:3])]
+    gated = history.last_gate and history.last_gate[0].run_id
     sizes = [
         *((rows, False) for rows in range(HEADLINE_ROWS, 3, -1)),
         *((rows, True) for rows in range(HEADLINE_ROWS, -1, -1)),
     ]
-    bodies = ("\n\n".join([*notes, *(_section(run, *size) for run in runs)]) for size in sizes)
-    links = " · ".join(f"[CoF: {markdown_text(run.params['cof_test'])}]({run.page})" for run in runs)
+    bodies = (
+        "\n\n".join([*notes, *(_section(run, *size, is_gated=run.run_id == gated) for run in runs)]) for size in sizes
+    )
+    links = " · ".join(f"[CoF: {markdown_text(run.params['cof_test'])}]({link(run.page)})" for run in runs)
     blocks = (
         f"{opening}\n\n{body}\n\n{END}" for body in chain(bodies, [links, "CoF tables: see the `cof_run_id` tags."])
     )
@@ -103,7 +106,7 @@ def description_with_tables(description: str, history: History, reader: HistoryR
 
 
 def _status_line(history: History, runs: list[StoredRun]) -> str:
-    gate = _deciding_gate(history)
+    gate = history.last_gate
     opening = f"Gate {gate[1].outcome}. " if gate else ""
     if standing := history.standing_findings:
         verdict = standing[0].finding.verdict
@@ -115,6 +118,8 @@ def _status_line(history: History, runs: list[StoredRun]) -> str:
         return f"{opening}{_STATUS_WORDS[Verdict(verdict)]}: {format_names(labels, 3)}."[:_MAX_STATUS]
     is_clear = len(runs) == len(history.current) and not history.lost
     is_clear &= all(run.summary.finding.startswith(NO_EVIDENCE) and run.verdicts.untested.empty for run in runs)
+    if allowed := [label for run in runs for label in within_limits(run.verdicts, run.test.allow)]:
+        return f"{opening}Allowed as a risk: {format_names(sorted(allowed), 3)}."[:_MAX_STATUS]
     return opening + ("No evidence of a shortcut." if is_clear else "Not cleared of shortcuts.")
 
 
@@ -130,21 +135,21 @@ def _without_status_line(description: str) -> str:
     return description
 
 
-def _deciding_gate(history: History) -> tuple[Entry, GateRecord] | None:
-    """Of each test's last gate, one that did not pass, or else the latest."""
-    gates = history.last_gates.values()
-    return max(gates, key=lambda pair: (pair[1].outcome != Outcome.PASSED, pair[1].at), default=None)
+def _gate_notes(history: History, reader: HistoryReader) -> list[str]:
+    if history.last_gate is None:
+        return []
+    entry, gate = history.last_gate
+    which = "the test" if entry.run_id in history.current else "an earlier run of the test"
+    heading = f"**The gate on {which} '{markdown_text(entry.test)}': {gate.outcome}**, {time_of(gate.at)}."
+    if gate.artifact and (run := reader.stored_run(entry)):
+        heading += f" [All that it said]({link(run.page, f'/artifacts/{gate.artifact}')})"
+    return [heading, "\n".join(f"- {markdown_text(line)}" for line in gate.lines or [gate.reason])]
 
 
-def _gate_lines(history: History) -> list[str]:
-    return [
-        f"**The gate on the test '{markdown_text(test)}': {gate.outcome}.** {markdown_text(gate.reason)}"
-        for test, (_, gate) in history.last_gates.items()
-    ]
-
-
-def _section(run: StoredRun, rows: int, brief: bool) -> str:
-    summary = run.summary
+def _section(run: StoredRun, rows: int, brief: bool, *, is_gated: bool) -> str:
+    """Once the gate has answered, the advice to ask it is left out."""
+    points = [one for one in run.summary.points if not (is_gated and (one.command or "").startswith("cof gate"))]
+    summary = run.summary.model_copy(update={"points": points})
     facts = [
         f"The test '{markdown_text(run.params['cof_test'])}', on {markdown_text(describe_data(summary, run.metrics))}"
     ]
@@ -156,8 +161,8 @@ def _section(run: StoredRun, rows: int, brief: bool) -> str:
         "run": "",
         "full table": f"/artifacts/{FULL_TABLE if summary.points else 'tables/cof.csv'}",
     }
-    facts += [f"[{name}]({run.page}{path})" for name, path in pages.items()]
+    facts += [f"[{name}]({link(run.page, path)})" for name, path in pages.items()]
     if run.comparison_page:
-        facts.append(f"[comparison]({run.comparison_page}{REPORT})")
+        facts.append(f"[comparison]({link(run.comparison_page, REPORT)})")
     parts = [" · ".join(facts), summary_as_markdown(summary, run.run_id, brief=brief), table_as_markdown(summary, rows)]
     return "\n\n".join(filter(None, parts))

@@ -21,17 +21,25 @@ from cof_mlflow.gating.findings import findings_of
 from cof_mlflow.gating.history import Entry, GateRecord, History
 from cof_mlflow.tables.selection import distinct_images
 from cof_mlflow.tracking import upgrade
+from cof_mlflow.tracking.runs import RunWriter
 from cof_mlflow.tracking.stored_run import RUN_TAG_PREFIX, NewerRun, StoredRun
 from cof_mlflow.tracking.versions import is_run_of, key_of_run, key_of_version, params_of
 
 STANDING_TAG = "cof_standing_runs"  # On the version. By it the gate notices that such a run is gone for good.
 ORIGINS_TAG = "cof_copied_from"  # On a version that is a copy: the keys of its originals.
 _VERSION, _FINDINGS, _ATTACHED_AT, _GATE_PREFIX = "cof_history_of", "cof_concerns", "cof_attached_at", "cof_gate_at_"
+_SAME_JOB = ("cof_fingerprint", "cof_data_digest", "cof_recipe")
 _EXPERIMENTS_PER_SEARCH = 100  # Databricks allows no more.
 
 
 def now() -> int:
     return int(time.time() * 1000)
+
+
+def join_history(run: RunWriter, key: str | None, concerns: int | None = None) -> None:
+    """A run belongs to the version with this `key` from its start, so its findings count even if it never attaches."""
+    if key is not None:
+        run.log_tags({_VERSION: key} | ({} if concerns is None else {_FINDINGS: str(concerns)}))
 
 
 def add_to_history(entry: Entry, key: str, *, attached_at: int | None = None, gate: GateRecord | None = None) -> None:
@@ -70,6 +78,8 @@ class HistoryReader:
         for key in origins:
             runs |= {run.info.run_id: run for run in self._search(key)}
 
+        void = {run_id for run_id, run in runs.items() if _is_void(run, runs.values())}.difference(current, also)
+        runs = {run_id: run for run_id, run in runs.items() if run_id not in void}
         entries = old_entries | {run_id: self._entry(run, old_entries.get(run_id)) for run_id, run in runs.items()}
         unlisted = [entries[run_id] for run_id, run in runs.items() if _VERSION not in run.data.tags]
         self._unlisted = upgrade.complete_from_tags(
@@ -80,7 +90,7 @@ class HistoryReader:
         reviewed = {entry.review_of for entry in entries.values() if entry.live_run}
         lost = [
             run_id
-            for run_id in sorted({*accusing, *had_findings} - old_entries.keys() - reviewed)
+            for run_id in sorted({*accusing, *had_findings} - old_entries.keys() - reviewed - void)
             if run_id not in entries or entries[run_id].run is None
         ]
         return History(entries, current or _latest_of_each_test(entries.values()), lost, origins)
@@ -114,6 +124,7 @@ class HistoryReader:
             reviewed_at=run.info.start_time if "cof_review_of" in params else 0,
             data_digest=params.get("cof_data_digest", ""),
         )
+        entry.finished_at = run.info.end_time or 0
         entry.is_deleted = run.info.lifecycle_stage != "active"
         entry.attached_at = int(tags[_ATTACHED_AT]) if _ATTACHED_AT in tags else entry.attached_at
         entry.gates = sorted([*entry.gates, *_gates(run_id, tags)], key=lambda gate: gate.at)
@@ -126,6 +137,19 @@ class HistoryReader:
         except (CofError, OSError):  # It is unfinished, or its files are gone.
             pass
         return entry
+
+
+def _is_void(run: Run, others: Iterable[Run]) -> bool:
+    """Whether it is unfinished, and either had found nothing yet or was done again since."""
+    if run.info.status == "FINISHED" or any(key.startswith(_GATE_PREFIX) for key in run.data.tags):
+        return False
+    repeats = (
+        other.info.status == "FINISHED"
+        and other.info.start_time > run.info.start_time
+        and all(other.data.params.get(key) == run.data.params.get(key) for key in _SAME_JOB)
+        for other in others
+    )
+    return run.data.tags.get(_FINDINGS, "0") == "0" or any(repeats)
 
 
 def _gates(run_id: str, tags: Mapping[str, str]) -> Iterator[GateRecord]:

@@ -3,12 +3,14 @@
 The review's run holds its test. The model's tags only point to that run, and say who made it and when.
 """
 
+from contextlib import suppress
 from typing import NamedTuple
 
 from mlflow import MlflowClient
 
 from cof_mlflow._util.errors import CofError
 from cof_mlflow._util.log import logger
+from cof_mlflow.config.revising import with_decisions
 from cof_mlflow.config.shortcut_test import ShortcutTest, discover_of, with_subject
 from cof_mlflow.cues.probes import ProbePicture
 from cof_mlflow.engine.fitting import with_concepts
@@ -17,9 +19,9 @@ from cof_mlflow.tracking.concepts import SCAN
 from cof_mlflow.tracking.errors import mlflow_errors
 from cof_mlflow.tracking.kept_subject import keep_subject, kept_subject
 from cof_mlflow.tracking.stored_run import StoredRun
-from cof_mlflow.tracking.unity_catalog import short_tag
+from cof_mlflow.tracking.unity_catalog import short_tag, tag_slug
 
-_RUN_TAG = "cof_review_run_id"
+_RUN_TAG, _ALLOWANCES_PREFIX = "cof_review_run_id", "cof_allowances_"
 
 
 class KeptReview(NamedTuple):
@@ -29,6 +31,7 @@ class KeptReview(NamedTuple):
 
 def keep_review(review: StoredRun, model_name: str, *, confirms_subject: bool) -> None:
     if not discover_of(review.test):
+        _keep_allowances(review, model_name)
         return
     if confirms_subject:
         _keep_confirmed_guess(review, model_name)
@@ -45,6 +48,25 @@ def keep_review(review: StoredRun, model_name: str, *, confirms_subject: bool) -
         logger.warning(f"{error} Write it to a file with --out, and give that to later scans as --test.")
     else:
         logger.info(f"Later scans of any version of {model_name} start from this review.")
+
+
+def _keep_allowances(review: StoredRun, model_name: str) -> None:
+    """A test of your own is defined by its file or its flags. Only the risks that its reviews allow are kept."""
+    tag = _ALLOWANCES_PREFIX + tag_slug(review.test.name)
+    with mlflow_errors(f"keep the allowed risks with the model {model_name}"):
+        if review.test.allow or tag in MlflowClient().get_registered_model(model_name).tags:
+            MlflowClient().set_registered_model_tag(model_name, tag, review.run_id)
+
+
+def with_kept_allowances(test: ShortcutTest, model_name: str) -> ShortcutTest:
+    """The test with what the last review of a test of its name allowed. Deleting that review's run withdraws it."""
+    with mlflow_errors(f"read the model {model_name}"):
+        run_id = MlflowClient().get_registered_model(model_name).tags.get(_ALLOWANCES_PREFIX + tag_slug(test.name))
+    with suppress(CofError):  # Without them the gate is only stricter.
+        if run_id and not discover_of(test) and not (review := StoredRun(run_id)).is_deleted():
+            allow = {label: rate for label, rate in review.test.allow.items() if label not in test.allow}
+            return with_decisions(test, allow, (), {label: review.test.reasons.get(label, "") for label in allow})
+    return test
 
 
 def _keep_confirmed_guess(review: StoredRun, model_name: str) -> None:
@@ -78,6 +100,7 @@ def kept_review(model_name: str) -> KeptReview | None:
 def _scan_with(reviewed: ShortcutTest) -> ShortcutTest:
     """The built-in scan, with only what the review was about. A lenient test must not weaken every later scan."""
     kept = {"expect": reviewed.expect, "vocabulary": reviewed.vocabulary, "labels": {"merge": reviewed.labels.merge}}
+    kept |= {"allow": reviewed.allow, "reasons": reviewed.reasons}
     pictures = [probe for probe in reviewed.probes if isinstance(probe, ProbePicture)]
     test = ShortcutTest(name=SCAN, segmenters="discover", looks="all", probes=["all", *pictures], **kept)
     test = with_subject(test, reviewed.subject) if reviewed.subject else test

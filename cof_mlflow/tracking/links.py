@@ -1,6 +1,8 @@
 """Addresses of pages in the MLflow UI, or in a Databricks workspace."""
 
 import shlex
+from importlib import import_module
+from importlib.util import find_spec
 from urllib.parse import quote
 
 import mlflow
@@ -29,6 +31,14 @@ def version_page(name: str, version: str) -> str:
     if _is_databricks() and is_unity_catalog():
         return f"/explore/data/models/{quote(name, safe='').replace('.', '/')}/version/{version}"
     return f"{'/ml' if _is_databricks() else '#'}/models/{quote(name, safe='')}/versions/{version}"
+
+
+def link(page: str, path: str = "") -> str:
+    """The address of a page, or of a `path` below it, with any workspace. MLflow's UI needs that to find it."""
+    workspace = None
+    if find_spec("mlflow.utils.workspace_context"):  # Older releases of MLflow have no workspaces.
+        workspace = import_module("mlflow.utils.workspace_context").get_request_workspace()
+    return page + path + (f"?workspace={quote(workspace, safe='')}" if workspace and workspace != "default" else "")
 
 
 def web_address(page: str) -> str | None:

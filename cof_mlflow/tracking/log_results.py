@@ -16,7 +16,7 @@ from cof_mlflow.report.formats import markdown_text
 from cof_mlflow.report.run_page import RunIdentity, TestRecord
 from cof_mlflow.report.summary_text import summary_as_markdown, table_as_markdown
 from cof_mlflow.report.survey import write_survey
-from cof_mlflow.tracking.links import REPORT, page_of
+from cof_mlflow.tracking.links import REPORT, link, page_of
 from cof_mlflow.tracking.models import ModelRef
 from cof_mlflow.tracking.runs import RunWriter
 
@@ -69,7 +69,7 @@ def _log_artifacts(run: RunWriter, artifacts: Artifacts, folder: Path) -> None:
     row_names = table["label"] + " · " + table["edit"] if "edit" in table else table["label"]
     run.log_table(table.assign(row=row_names)[["row", *table.columns]], "cof_table.json")
     note = [
-        f"[Report]({page_of(run.run_id)}{REPORT})",
+        f"[Report]({link(page_of(run.run_id), REPORT)})",
         summary_as_markdown(summary, run.run_id),
         table_as_markdown(summary),
         *map(markdown_text, summary.warnings),

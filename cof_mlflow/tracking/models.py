@@ -2,6 +2,7 @@
 
 import json
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -85,6 +86,20 @@ def find_version(uri: str) -> ModelVersion:
             return version
     newest = f" The latest is {latest[0].version}." if latest else ""
     raise CofError(f"The model '{name}' has no version '{selector}'.{newest}")
+
+
+def experiment_of(model: ModelRef) -> str | None:
+    """The id of the experiment that the model was logged in, if that is in this store and still in use."""
+    client = MlflowClient()
+    with suppress(MlflowException):
+        if logged := _logged_model(model.model_id):
+            experiment_id = logged.experiment_id
+        elif model.version and (run_id := client.get_model_version(model.name, model.version).run_id):
+            experiment_id = client.get_run(run_id).info.experiment_id
+        else:
+            return None
+        return str(experiment_id) if client.get_experiment(experiment_id).lifecycle_stage == "active" else None
+    return None
 
 
 def _registrations(model: Model, uri: str) -> tuple[str, list[ModelVersion]]:

@@ -1,24 +1,35 @@
 """Records a gate's result, and only then moves the alias."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
 
 from mlflow import MlflowClient
 from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
 
 from cof_mlflow._util.log import logger
-from cof_mlflow.gating.decision import Policy, check_history, gate_record
-from cof_mlflow.gating.history import History
+from cof_mlflow.gating.decision import Policy, check_history
+from cof_mlflow.gating.history import GateRecord, History
 from cof_mlflow.gating.reasons import Outcome, Reason, outcome_of
+from cof_mlflow.report.gate_result import checks_of, gate_as_markdown
 from cof_mlflow.report.gate_text import describe_outcome
+from cof_mlflow.report.scope import Scope
 from cof_mlflow.tracking.errors import mlflow_errors
 from cof_mlflow.tracking.history import HistoryReader, add_to_history, now
 from cof_mlflow.tracking.registry import refresh
+from cof_mlflow.tracking.runs import RunWriter
 from cof_mlflow.tracking.versions import key_of_version
 
 
 def gate_version(
-    version: ModelVersion, reader: HistoryReader, run_id: str, policy: Policy, own: Sequence[Reason], alias: str | None
+    version: ModelVersion,
+    reader: HistoryReader,
+    run_id: str,
+    policy: Policy,
+    own: Sequence[Reason],
+    scope: Scope,
+    alias: str | None,
 ) -> list[Reason]:
     """Returns the run's `own` reasons together with those of the version's history.
 
@@ -27,12 +38,20 @@ def gate_version(
     """
 
     def judged(history: History) -> list[Reason]:
-        return [*own, *check_history(history, history.entries[run_id], policy, own)]
+        return [*own, *check_history(history, history.entries[run_id], policy)]
 
     def record(history: History) -> History:
         entry, reasons = history.entries[run_id], judged(history)
         if not entry.is_deleted:
-            gate = gate_record(history, entry, policy, reasons, describe_outcome(reasons), now())
+            outcome, at, (reason, lines) = outcome_of(reasons), now(), describe_outcome(reasons)
+            artifact = f"gates/{datetime.fromtimestamp(at / 1000, UTC):%Y-%m-%d_%H-%M-%S-%f}.md"
+            RunWriter(MlflowClient(), run_id).log_text(gate_as_markdown(outcome, checks_of(reasons), scope), artifact)
+            stands = outcome == Outcome.PASSED and bool(
+                check_history(history, entry, replace(policy, moves_alias=True))
+            )
+            gate = GateRecord(
+                at=at, outcome=outcome, reason=reason, lines=lines, artifact=artifact, left_standing=stands
+            )
             add_to_history(entry, key_of_version(version), gate=gate)
         return refresh(version, reader, run_id)
 

@@ -10,7 +10,7 @@ from cof_mlflow._util.errors import CofError
 from cof_mlflow._util.hashing import slug
 from cof_mlflow._util.log import logger
 from cof_mlflow.config.shortcut_test import has_guessed_subject
-from cof_mlflow.evidence.verdict import FINDINGS
+from cof_mlflow.evidence.verdict import CONCERNS
 from cof_mlflow.gating.history import History
 from cof_mlflow.tracking.description import DESCRIPTION_LIMIT, description_with_tables, headline_tags, linking_tags
 from cof_mlflow.tracking.errors import mlflow_errors
@@ -23,7 +23,7 @@ from cof_mlflow.tracking.versions import explained_version, key_of_version
 
 _MAX_REWRITES = 20
 _NO_TAGS = "This registry keeps no tags on versions, as open-source Unity Catalog does not."
-_HEADLINE = ("cof_counterfactual_rate", "cof_shortcut_rate", "cof_shortcuts", "cof_accuracy")
+_HEADLINE = ("cof_sway", "cof_counterfactual_rate", "cof_shortcut_rate", "cof_shortcuts", "cof_accuracy")
 
 
 def version_of(run: StoredRun) -> ModelVersion:
@@ -62,7 +62,7 @@ def attach_run(run: StoredRun, *, copy_metrics: bool, as_current: bool = True) -
 
 
 def attach_new_run(run: StoredRun, *, is_trial: bool, copy_metrics: bool) -> None:
-    """What `explain` does last. The run is safe by now, so a failure here is only a warning."""
+    """What `explain` does last. The run is safe by now, and the gate knows of it even if this fails."""
     later = f"cof attach {run.run_id}" + " --copy-metrics" * copy_metrics
     try:
         current = _attached_run(version_of(run), run.params["cof_test"]) if is_trial else None
@@ -70,12 +70,12 @@ def attach_new_run(run: StoredRun, *, is_trial: bool, copy_metrics: bool) -> Non
             logger.info(
                 f"Not attached: the version has a run over {current.input_images} images. To replace it: {later}"
             )
-            if run.verdicts.named(*FINDINGS):  # What a trial has shown is known all the same.
+            if run.verdicts.named(*CONCERNS):  # What a trial has shown is known all the same.
                 attach_run(run, copy_metrics=False, as_current=False)
         else:
             attach_run(run, copy_metrics=copy_metrics)
     except CofError as error:
-        logger.warning(f"{error}\nThe run is kept. To finish later: {later}")
+        raise CofError(f"{error}\nThe run is kept. To finish later: {later}") from error
 
 
 def _attached_run(version: ModelVersion, test_name: str) -> StoredRun | None:
@@ -90,6 +90,23 @@ def standing_cues(run: StoredRun) -> set[str]:
     with mlflow_errors("read the version's history"):
         history = HistoryReader(run).read(version_of(run))
     return {finding.label for finding, _ in history.standing_findings if finding.concept is None}
+
+
+def newest_review(run: StoredRun) -> tuple[StoredRun, dict[str, str]]:
+    """The last review of the run's trials on its version, or else the run. With it come the names given since."""
+    if run.version_key is None:
+        return run, {}
+    with mlflow_errors("read the version's history"):
+        entries = (reader := HistoryReader(run)).read(version_of(run)).entries.values()
+    origin = run.params.get("cof_review_of", run.run_id)
+    reviews = sorted(
+        (one for one in entries if one.review_of == origin and one.live_run), key=lambda one: one.reviewed_at
+    )
+    newest = reader.stored_run(reviews[-1] if reviews else None) or run
+    if newest.run_id != run.run_id:
+        logger.info(f"This adds to the review {newest.run_id}.")
+    before, after = (dict(zip(one.questions["cue"], one.questions["label"], strict=True)) for one in (run, newest))
+    return newest, {label: after[cue] for cue, label in before.items() if after.get(cue, label) != label}
 
 
 def attach_review(review: StoredRun, reviewed: StoredRun) -> None:

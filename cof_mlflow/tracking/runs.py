@@ -17,6 +17,7 @@ from mlflow import MlflowClient
 from mlflow.entities import Dataset as DatasetEntity
 from mlflow.entities import DatasetInput, InputTag, LoggedModelInput, Metric, Param, RunTag
 from mlflow.exceptions import MlflowException
+from mlflow.tracking import fluent
 from mlflow.tracking.context.registry import resolve_tags
 from mlflow.tracking.fluent import _get_experiment_id
 
@@ -30,7 +31,7 @@ from cof_mlflow.tracking import PROJECT_RUN_VARIABLE
 from cof_mlflow.tracking.errors import announce_waiting, mlflow_errors
 from cof_mlflow.tracking.versions import REGISTERED_AT
 
-_CLOSING_SECONDS = 4
+_CLOSING_SECONDS, _EXPERIMENT_ID = 4, "MLFLOW_EXPERIMENT_ID"
 
 
 @dataclass(frozen=True)
@@ -89,13 +90,26 @@ class RunWriter:
 
     def try_artifact_store(self, test: ShortcutTest) -> None:
         """Log the test before any long work, so that a store which cannot be written is found then."""
+        self.log_text(test.to_yaml(), "test.yaml")
+
+    def log_text(self, text: str, name: str) -> None:
         with tempfile.TemporaryDirectory(prefix="cof-") as folder:
-            Path(folder, "test.yaml").write_text(test.to_yaml(), encoding="utf-8")
+            (file := Path(folder, name)).parent.mkdir(exist_ok=True)
+            file.write_text(text, encoding="utf-8")
             self.log_files(Path(folder))
 
     @announce_waiting("log the run")
     def log_table(self, table: pd.DataFrame, name: str) -> None:
         self.client.log_table(self.run_id, table, name)
+
+
+def current_user() -> str:
+    return str(resolve_tags().get("mlflow.user", "unknown"))
+
+
+def has_chosen_experiment() -> bool:
+    """Whether `mlflow.set_experiment` or the environment names one."""
+    return _get_experiment_id() not in (None, "0") or bool(fluent._active_experiment_id or os.getenv(_EXPERIMENT_ID))
 
 
 @contextmanager

@@ -18,6 +18,7 @@ from cof_mlflow.core.schema import QUESTIONS, SEGMENTS, TRIALS, read_in_parts, r
 from cof_mlflow.evidence.verdict import RULE_VERSION, Verdicts
 from cof_mlflow.report.summary import Summary
 from cof_mlflow.tables.areas import read_areas
+from cof_mlflow.tables.missing_classes import classes_mostly_skipped
 from cof_mlflow.tables.run_tables import RunTables
 from cof_mlflow.tracking import upgrade
 from cof_mlflow.tracking.errors import is_missing, mlflow_errors, store_name
@@ -102,6 +103,11 @@ class StoredRun:
     @property
     def out_of_budget(self) -> bool:
         return self.summary.out_of_budget
+
+    @property
+    def missing_classes(self) -> list[str]:
+        """Runs of earlier releases did not record them."""
+        return self.summary.missing_classes or classes_mostly_skipped(self.images)
 
     @property
     def has_model(self) -> bool:

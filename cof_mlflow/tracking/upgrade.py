@@ -18,7 +18,7 @@ from cof_mlflow.edits import EditKind
 from cof_mlflow.evidence.questions import Experiment
 from cof_mlflow.evidence.verdict import Verdict
 from cof_mlflow.gating.findings import Finding
-from cof_mlflow.gating.history import Entry, GateCheck, GateRecord
+from cof_mlflow.gating.history import Entry, GateRecord
 from cof_mlflow.gating.reasons import Outcome
 from cof_mlflow.kinds.base import Kind
 from cof_mlflow.report.summary import Summary
@@ -90,7 +90,6 @@ def todays_trials(questions: pd.DataFrame, trials: pd.DataFrame) -> tuple[pd.Dat
 
 _TAG_PREFIX = "cof_history_"
 _SAME_KEYS = ("run_id", "test", "started_at", "review_of", "reviewed_at", "attached_at", "data", "data_digest")
-_LIMIT = r"Editing '(.+?)' flips [\d.]+% of its images \(\d+ of \d+\)"
 
 
 def history_in_tags(tags: Mapping[str, str]) -> dict[str, Entry]:
@@ -123,24 +122,8 @@ def _entry(stored: dict[str, Any]) -> Entry:
     return Entry(**same, findings=findings, gates=[_gate(*gate) for gate in stored["gates"]])
 
 
-def _gate(at: int, outcome: str, reason: str, by_other_tests: bool = False) -> GateRecord:
-    """Only its sentences tell what a gate checked. Those about its own run came first."""
-    own = re.split(r"The run \w+ \(test |The version's test |This version failed on ", reason)[0]
-    failed = [GateCheck("max", label) for label in re.findall(f"{_LIMIT}; the limit", own)]
-    worse = re.findall(r"(?:The flip rate of|Pasting in) '(.+?)' (?:rose|from|sways)", own)
-    failed += [GateCheck("baseline", label) for label in [*worse, *[None] * ("Accuracy fell" in own)]]
-    passed = [GateCheck("max", label) for label in re.findall(f"{_LIMIT}, and at most", own)]
-    passed += [GateCheck("baseline", None)] * ("no unexpected cue is worse" in own)
-    return GateRecord(
-        at=at,
-        outcome=Outcome(outcome),
-        reason=reason,
-        no_shortcuts=bool(re.search("The model has a shortcut|The model relies on|No shortcut in", own)),
-        lacked_evidence=outcome == Outcome.INCONCLUSIVE and not by_other_tests,
-        by_other_tests=by_other_tests,
-        failed=failed,
-        passed=passed,
-    )
+def _gate(at: int, outcome: str, reason: str, *_: object) -> GateRecord:
+    return GateRecord(at=at, outcome=Outcome(outcome), reason=reason)
 
 
 # c65302c and 70ce830 hashed only the settings that differed from the defaults. Their reviews keep those hashes.

@@ -27,7 +27,7 @@ def key_of_version(version: ModelVersion) -> str:
 
 def key_of_run(params: Mapping[str, str]) -> str | None:
     """The key of the version that the run with these params explained, or None if that was no registry version."""
-    number = params.get("cof_model_version", "")
+    number = str(params.get("cof_model_version", ""))
     return f"{number}@{params[REGISTERED_AT]}" if number.isdecimal() else None
 
 
