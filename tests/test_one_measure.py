@@ -10,7 +10,7 @@ import pytest
 from photos import register as register_linear
 from photos import write_photos
 from PIL import Image
-from rule_models import rule_test, scenes
+from rule_models import has_snow, rule_test, scenes
 
 from cof_mlflow import CofError, compare, explain, gate, history, load_run, review, scan
 from cof_mlflow.tracking.links import link
@@ -192,3 +192,32 @@ def test_links_carry_the_workspace(monkeypatch):
     pytest.importorskip("mlflow.utils.workspace_context")
     monkeypatch.setenv("MLFLOW_WORKSPACE", "team-a")
     assert link("#/runs/1", "/artifacts/report.html") == "#/runs/1/artifacts/report.html?workspace=team-a"
+
+
+def test_a_new_suspicion_on_few_images_does_not_pass_a_baseline(name):
+    images = scenes(SPECIES[:60], marked=range(1, 60, 2))
+    clean, biased = run(register(name), images), run(register(name, 0.3), images)
+    result = gate(biased, baseline=clean)
+    assert set(codes(result)) == {"baseline_uncertain"} and "'mark'" in str(result)
+    assert gate(run(register(name), images), baseline=clean)
+
+
+def test_a_finding_cannot_be_renamed_into_an_allowance(name):
+    allowing = review(run(register(name, 1)), allow="ground=1", reason="It is harmless.")
+    with pytest.raises(CofError, match="would hide its finding"):
+        review(allowing, rename="mark=ground")
+
+
+def test_flips_alone_do_not_move_an_alias(name, client):
+    result = gate(run(register(name, 1), no_controls=True), max="mark=0.1", alias="champion")
+    assert result.outcome == "inconclusive" and not client.get_registered_model(name).aliases
+
+
+def test_surroundings_without_parts_name_no_part():
+    images = scenes(SPECIES, snowy=range(1, 200, 2))
+
+    def by_snow(batch):
+        return np.eye(2)[has_snow(batch).astype(int)]
+
+    finding = explain(by_snow, images, test=rule_test(["animal"], classifier=RAW)).finding
+    assert "surroundings" in finding and "part that does most" not in finding

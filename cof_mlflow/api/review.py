@@ -29,6 +29,7 @@ from cof_mlflow.core.segment import CONTEXT, LOOK_PREFIX, REMAINDERS, SUBJECT, S
 from cof_mlflow.engine.compute import judge_results
 from cof_mlflow.engine.survey import Survey
 from cof_mlflow.evidence.relabelling import relabelled
+from cof_mlflow.evidence.sways import within_limits
 from cof_mlflow.evidence.verdict import CONCERNS, RULE_VERSION, Verdicts
 from cof_mlflow.report.run_page import RunIdentity, TestRecord
 from cof_mlflow.report.wording import time_of
@@ -190,7 +191,7 @@ def _log_review(stored: StoredRun, test: ShortcutTest, names: dict[str, str], ac
             results, warnings=old.warnings, out_of_budget=old.out_of_budget, training_location=old.training_location
         )
         results = replace(results, verdicts=results.verdicts.with_names(suggested), missing_classes=old.missing_classes)
-        _check_nothing_is_hidden(stored.verdicts, results.verdicts, names, accepted)
+        _check_nothing_is_hidden(stored, test, results.verdicts, names, accepted)
         _advise_on_parts(results.verdicts, accepted)
 
     title = f"{stored.info.run_name.removesuffix(' (reviewed)')} (reviewed)"
@@ -213,11 +214,16 @@ def _advise_on_parts(verdicts: Verdicts, accepted: set[str]) -> None:
         )
 
 
-def _check_nothing_is_hidden(before: Verdicts, after: Verdicts, names: dict[str, str], accepted: set[str]) -> None:
-    """A cue that is joined with an expected one becomes expected too, and only --expect may accept a finding."""
+def _check_nothing_is_hidden(
+    stored: StoredRun, test: ShortcutTest, after: Verdicts, names: dict[str, str], accepted: set[str]
+) -> None:
+    """A cue that is joined with an accepted one becomes accepted too, and only --expect or --allow may do that."""
+    before = stored.verdicts
+    allowed, passing = within_limits(before, stored.test.allow), within_limits(after, test.allow)
+    passing.update(after.labels.query("expected")["label"])
     for label in (*before.named(*CONCERNS), *before.folded):
         name = names.get(label, label)
-        if name in names.values() and name not in accepted and name in set(after.labels.query("expected")["label"]):
+        if name in names.values() and name not in accepted and label not in allowed and name in passing:
             raise CofError(
                 f"Joining '{label}' with other cues as '{name}' would hide its finding. Name it apart, or accept it "
                 "with --expect."

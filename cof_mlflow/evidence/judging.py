@@ -95,12 +95,10 @@ def _speaking(views: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
     views = views.assign(
         rank=np.select(list(ranks.values()), list(ranks), _Rank.OTHER),
         gravity=answer.mask(answer == Answer.MINOR, Answer.CLEARED - 0.5),
-        # The surroundings belong to no one class, so their figure is that of all images wherever it is a concern too.
-        is_narrow=views["class"].notna() & views["cue_type"].eq(CueType.SURROUNDINGS),
         strength=views["low"].where(is_concern, views["high"]),
     )
-    order = ["rank", "gravity", "is_unfamiliar", "is_narrow", "strength"]
-    return views.sort_values(order, ascending=[True] * 4 + [False], kind="stable").drop_duplicates(keys)
+    order = ["rank", "gravity", "is_unfamiliar", "strength"]
+    return views.sort_values(order, ascending=[True, True, True, False], kind="stable").drop_duplicates(keys)
 
 
 def _with_holders(

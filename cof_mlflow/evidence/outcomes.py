@@ -95,8 +95,13 @@ class Answers:
         yield question.experiment, 1, (outcomes := self._asked(turned, question.experiment))
         if question.experiment == Experiment.TAKE or not trials:
             return
+        has_third_class = len(self._own_names) > 2 and not self._pool.is_multilabel
+        if question.cue.type == CueType.REGION and has_third_class:
+            diverted = {trial: _to_third_class(own) for trial, own in turned.items()}
+            if any(one.effect for own in diverted.values() for one in own):
+                yield Experiment.REPLACE, 1, diverted
         if question.cue.type == CueType.SURROUNDINGS:
-            if len(self._own_names) > 2 and not self._pool.is_multilabel:
+            if has_third_class:
                 lost = self._asked(turned, Experiment.TAKE).items()
                 yield Experiment.REPLACE, 1, {trial: [one._replace(name=None) for one in own] for trial, own in lost}
             taken = (one for other in questions if other.cue is question.cue for one in other.trials)
@@ -187,6 +192,17 @@ class Answers:
             "control": None if outcome.control is None else float(outcome.control),
             "ranks": outcome.ranks,
         }
+
+
+def _to_third_class(outcomes: list[Outcome]) -> list[Outcome]:
+    """Whether the image lost its class to one that is not the donor's."""
+    gains = [one for one in outcomes if not one.turns_class_off]
+    by_change, by_control = any(one.effect for one in gains), any(one.control for one in gains)
+    return [
+        Outcome(None, True, one.effect and not by_change, bool(one.control) and not by_control)
+        for one in outcomes
+        if one.turns_class_off
+    ]
 
 
 def _question_row(question: Question, experiment: Experiment) -> dict[str, Any]:

@@ -4,7 +4,7 @@ import sys
 from array import array
 from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cache, cached_property, partial
 from itertools import islice, zip_longest
 
@@ -87,10 +87,15 @@ class ImagePool:
         """One of these images for each unit. The groups take turns, so any first part has the small classes too."""
         by_group, units = defaultdict(list), set[int]()
         for image in images:
-            if self.unit_of[image] not in units:
-                units.add(self.unit_of[image])
-                by_group[self.group_of[image]].append(image)
-        turns = zip_longest(*(members[:most] for members in by_group.values()))
+            by_group[self.group_of[image]].append(image)
+
+        def of_unused_units(members: list[int]) -> Iterator[int]:
+            for image in members:
+                if self.unit_of[image] not in units:
+                    units.add(self.unit_of[image])
+                    yield image
+
+        turns = zip_longest(*map(of_unused_units, by_group.values()))
         return list(islice((image for turn in turns for image in turn if image is not None), most))
 
     def recipients(self, label: str) -> Iterable[int]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from cof_mlflow.evidence.verdict import CONCERNS
 from cof_mlflow.gating.evidence import MAX_MISSING, MIN_IMAGES
 from cof_mlflow.gating.findings import Run
 from cof_mlflow.gating.reasons import Code, Reason
@@ -27,10 +28,14 @@ def check_baseline(baseline: Run, candidate: Run) -> Iterator[Reason]:
         classes = run.images.set_index("image_id")[["original_class", "original_classes"]]
         flips = flips[unexpected(flips.join(classes, on="image_id"), expect)]
     judged = judged_changes(flips, baseline.verdicts, candidate.verdicts)
-    judged = judged[(judged["low"] > 0) & ~judged["is_expected"]]
+    judged = judged[~judged["is_expected"]]
+    new = set(candidate.verdicts.named(*CONCERNS)).difference(baseline.verdicts.named(*CONCERNS))
+    is_open = (judged["measure"] == SWAY) & judged["label"].isin(new) & (judged["high"] > candidate.test.tolerance)
+    uncertain = [Reason(Code.BASELINE_UNCERTAIN, **row) for row in judged[is_open].to_dict("records")]
+    judged = judged[judged["low"] > 0]
     worse = [
         Reason(Code.WORSE_TRANSPLANTS if row["measure"] == SWAY else Code.WORSE_FLIPS, **row)
         for row in judged.to_dict("records")
     ]
     worse += [Reason(Code.WORSE_ACCURACY, **row) for row in changes(answers).query("high < 0").to_dict("records")]
-    yield from worse or [Reason(Code.NO_WORSE, images=count, has_accuracy=not answers.empty)]
+    yield from worse or uncertain or [Reason(Code.NO_WORSE, images=count, has_accuracy=not answers.empty)]

@@ -50,6 +50,9 @@ def check_run(run: Run, policy: Policy) -> list[Reason]:
     if policy.no_shortcuts:
         reasons += check_shortcuts(run.verdicts, run.test.allow, run.out_of_budget, run.run_id)
     reasons += [check_limit(run.tables, run.verdicts, label, limit) for label, limit in policy.limits.items()]
+    has_limit = any(limit < 1 for limit in policy.limits.values())
+    if has_limit and policy.moves_alias and not (run.test.controls or policy.no_shortcuts):
+        reasons.append(Reason(Code.NO_VERDICTS))  # Flips alone miss a mark that turns other images.
     if baseline is not None:
         reasons += [Reason(gap.code, **gap.facts, of_baseline=True) for gap in check_coverage(baseline.tables, expect)]
         reasons += check_baseline(baseline, run)

@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
-from cof_mlflow.config.shortcut_test import Expect, expected_mask
+from cof_mlflow.config.shortcut_test import Expect, expected_labels, expected_mask, is_expected
 from cof_mlflow.core.prediction import MODEL_FAILED
 from cof_mlflow.core.schema import Role
-from cof_mlflow.core.segment import UNRECOGNISED
+from cof_mlflow.core.segment import CONTEXT, SURROUNDINGS, UNRECOGNISED
 from cof_mlflow.gating.reasons import Code, Reason
 from cof_mlflow.tables.comparison import collapsed_class
 from cof_mlflow.tables.multilabel import is_multilabel
@@ -45,11 +45,30 @@ def check_coverage(run: RunTables, expect: Expect) -> Iterator[Reason]:
         yield Reason(Code.MASKS_MISSING, some=unmasked.sum(), of=len(images))
     elif len(lost := by_class[(by_class["mean"] > 0.5) & (by_class["size"] >= _LEAST_CLASS)]):
         yield Reason(Code.CLASS_WITHOUT_MASKS, classes=list(lost.index))
+    elif names := _classes_without_subject(run, expect):
+        yield Reason(Code.CLASS_WITHOUT_MASKS, classes=names)
     elif counts["expected edits"]:
         if counts["bare images"] / len(images) > _MAX_WITHOUT_SEGMENTS:
             yield Reason(Code.SEGMENTS_MISSING, some=counts["bare images"], of=len(images))
     elif expect and counts["flips by the rest"] / max(1, counts["edits of the rest"]) > MAX_MISSING:
         yield Reason(Code.SUBJECT_WITHOUT_MASK, some=counts["flips by the rest"], of=counts["edits of the rest"])
+
+
+def _classes_without_subject(run: RunTables, expect: Expect) -> list[str]:
+    """Only an image with an expected segment has surroundings, so their verdict says nothing about these classes."""
+    labels, has_surroundings, with_subject = expected_labels(expect), False, set[str]()
+    for results, _ in run.pieces():
+        has_surroundings |= bool((results["label"] == SURROUNDINGS).any())
+        edits = single_edits(results)
+        with_subject.update(edits.loc[edits["label"].isin(labels), "image_id"])
+    images = distinct_images(run.images)
+    if is_multilabel(images):  # An image without a class need not show anything.
+        images = images[images["original_classes"].map(len) > 0]
+    by_class = images["image_id"].isin(with_subject).groupby(images["class"]).agg(["mean", "size"])
+    lacking = by_class.index[(by_class["mean"] < 0.5) & (by_class["size"] >= _LEAST_CLASS) & has_surroundings]
+    return [
+        name for name in lacking if not any(is_expected(dict(expect), one, name) for one in (SURROUNDINGS, CONTEXT))
+    ]
 
 
 def _count_gaps(piece: Piece, expect: Expect) -> dict[str, int]:

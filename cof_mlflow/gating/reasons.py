@@ -57,6 +57,7 @@ class Code(Enum):
     BASELINE_CONTROLS_DIFFER = "baseline", _OPEN
     BASELINE_TOO_FEW = "baseline", _OPEN
     BASELINE_ACCURACY_MISSING = "baseline", _OPEN
+    BASELINE_UNCERTAIN = "baseline", _OPEN
     NO_WORSE = "baseline", _PASSED
 
     STANDING_FINDING = "history", _FAILED

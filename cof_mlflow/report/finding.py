@@ -120,7 +120,7 @@ class Conclusion:
         """A mark lies within the surroundings too, unless it was a finding before they were tested."""
         rows = self._verdicts.labels
         is_mark = rows["label"].map(self._verdicts.kinds).isin(SMALL_KINDS) & rows["verdict"].isin(_WEAK)
-        rows = rows[rows["is_part"].fillna(False) | is_mark].assign(sway=rows["effect"] - rows["control"])
+        rows = rows.assign(sway=rows["effect"] - rows["control"])[rows["is_part"].fillna(False) | is_mark]
         for row in rows[rows["sway"] > 0].nlargest(1, "gain_low").itertuples():
             opening = (
                 "The part that does most alone is"

@@ -204,6 +204,8 @@ _SENTENCES: dict[Code, str | Callable[..., str]] = {
     Code.BASELINE_TOO_FEW: "The runs share {images} different edited images; a check needs {needed}.",
     Code.BASELINE_ACCURACY_MISSING: "The candidate has an accuracy on {some} of the baseline's {of} images. "
     "Check --classes.",
+    Code.BASELINE_UNCERTAIN: "'{label}' is a concern in this run and was none in the baseline. Its sway went from "
+    "{baseline:.0%} to {candidate:.0%}, and there are too few images to tell whether that is noise. Use more images.",
     Code.NO_WORSE: _no_worse,
     Code.STANDING_FINDING: describe_standing,
     Code.STANDING_SUSPICION: describe_standing,
