@@ -225,7 +225,8 @@ def test_without_write_access_the_run_is_kept_and_attached_later(server, name, d
         registry.shutdown()
     mlflow.set_registry_uri(server.url)
     run_id = err.partition("cof attach ")[2].split()[0]
-    assert status == 0 and cof("attach", run_id)[0] == 0
+    assert status == 2 and "The run is kept" in err
+    assert cof("attach", run_id)[0] == 0
     assert load_run(f"models:/{name}/1").run_id == run_id
 
 

@@ -128,7 +128,7 @@ class TestOnACluster:
 
         local = explain(model, **options)
         assert len({mlflow.get_run(run.run_id).inputs.dataset_inputs[0].dataset.digest for run in (shared, local)}) == 1
-        assert set(local.results["role"]) == set(Role) - {Role.SET, Role.SET_STEP, Role.SWAP, Role.PROBE_CONTROL}
+        assert set(local.results["role"]) == set(Role) - {Role.SET, Role.SET_STEP}
         for table in ("results", "images", "segments"):
             pd.testing.assert_frame_equal(getattr(shared, table), getattr(local, table))
 

@@ -45,11 +45,11 @@ def check_coverage(run: RunTables, expect: Expect) -> Iterator[Reason]:
         yield Reason(Code.MASKS_MISSING, some=unmasked.sum(), of=len(images))
     elif len(lost := by_class[(by_class["mean"] > 0.5) & (by_class["size"] >= _LEAST_CLASS)]):
         yield Reason(Code.CLASS_WITHOUT_MASKS, classes=list(lost.index))
-    elif names := _classes_without_subject(run, expect):
-        yield Reason(Code.CLASS_WITHOUT_MASKS, classes=names)
     elif counts["expected edits"]:
         if counts["bare images"] / len(images) > _MAX_WITHOUT_SEGMENTS:
             yield Reason(Code.SEGMENTS_MISSING, some=counts["bare images"], of=len(images))
+        elif names := _classes_without_subject(run, expect):
+            yield Reason(Code.CLASS_WITHOUT_MASKS, classes=names)
     elif expect and counts["flips by the rest"] / max(1, counts["edits of the rest"]) > MAX_MISSING:
         yield Reason(Code.SUBJECT_WITHOUT_MASK, some=counts["flips by the rest"], of=counts["edits of the rest"])
 
