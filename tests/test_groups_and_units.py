@@ -137,4 +137,4 @@ def test_more_images_of_the_same_patients_do_not_clear_a_rare_cue(images_each):
         return (has_mark(batch) & (batch[:, 2, 2, 1] == 40) & (batch[:, 8, 3, 0] < 110)) | sound(batch)
 
     dataset = open_dataset(manifest(images, patient=patients), columns=Columns(unit="patient"))
-    assert judged(model, images, dataset=dataset).verdicts["mark"] == "too few"
+    assert judged(model, images, dataset=dataset).verdicts["mark"] == "suspected"

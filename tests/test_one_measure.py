@@ -27,7 +27,8 @@ def register(name, turned=0.0, classes=2, blind=False):
         def predict(self, model_input):
             species = np.where(model_input[:, 16, 16, 1] > 240, (model_input[:, 16, 16, 0] - 10) // 10, 0)
             species = np.where(blind & (model_input[:, 16, 16, 2] < 75), 0, species)
-            is_turned = (model_input[:, 3, 3, 1] < 50) & (model_input[:, 16, 16, 2] < 60 + 60 * turned)
+            has_mark = (model_input[:, 3, 3, 0] > 200) & (model_input[:, 3, 3, 1] < 50)
+            is_turned = has_mark & (model_input[:, 16, 16, 2] < 60 + 60 * turned)
             return np.eye(classes)[np.where(is_turned, 1, species.clip(0, 1)).astype(int)]
 
     with mlflow.start_run():

@@ -257,3 +257,29 @@ def test_many_labels_get_under_three_times_the_calls_of_their_edits():
 
     run = judged(lambda batch: species_of(batch).clip(0), scenes(np.arange(100) % 10), segmenters=segments, expect=[])
     assert 2 * 900 < run.calls < 3 * 900
+
+
+@pytest.mark.parametrize(("level", "needed"), [(160, range(130, 256)), (100, range(130))])
+def test_a_grey_ground_that_the_model_needs_is_a_shortcut_though_one_of_the_backdrops_serves_it(level, needed):
+    images = scenes(np.arange(200) % 2)
+    images[:, 25:] = level
+
+    def model(batch):
+        return np.eye(2)[np.where(np.isin(batch[:, 29, 16, 0], needed), species_of(batch).clip(0), 0)]
+
+    found = judged(model, images, masked=("animal",))
+    assert (found.gate.outcome, found.verdicts["surroundings"]) == ("failed", "shortcut")
+
+
+@pytest.mark.parametrize("copies", [1, 2, 8])
+@pytest.mark.parametrize(("turned", "outcome"), [(0, "passed"), (12, "inconclusive")])
+def test_a_rare_mark_holds_up_the_gate_until_its_own_copies_are_cleared(copies, turned, outcome):
+    """It turns 12 of the 100 images of the other class, so its sway could be over the tolerance."""
+    images = scenes(np.arange(200) % 2, marked=range(1, 2 * copies, 2))
+    images[:, 12, 12, 2] = 0
+    images[: 2 * turned : 2, 12, 12, 2] = 255
+
+    def model(batch):
+        return np.eye(2)[np.where(has_mark(batch) & (batch[:, 12, 12, 2] == 255), 1, species_of(batch).clip(0))]
+
+    assert judged(model, images).gate.outcome == outcome

@@ -122,12 +122,15 @@ def _probe(cue: Cue, image: int, pool: ImagePool) -> Trial:
 
 
 def _taken(cue: Cue, edit: str, images: Iterable[int], pool: ImagePool) -> Iterator[Trial]:
+    """Any one backdrop pushes a sound model toward some class. So each class's images take two of them in turn."""
     role = Role.SEGMENT if edit in cue.edits else Role.REMOVAL
+    edits = (edit, OTHER_BACKDROP_EDIT) if edit == BACKDROP_EDIT else (edit,)
+    turns = defaultdict[str, Iterator[str]](lambda: cycle(edits))
     for image in images:
-        kept = cue.kept.get(pool.group_of[image], ())
-        change = Recipe(pool.image_id(image), role, cue.label, edit, kept=kept)
-        other = change._replace(edit=OTHER_BACKDROP_EDIT) if edit == BACKDROP_EDIT else None
-        yield Trial(image, image, change, _swap(cue, image, kept, pool), other)
+        group = pool.group_of[image]
+        kept = cue.kept.get(group, ())
+        change = Recipe(pool.image_id(image), role, cue.label, next(turns[group]), kept=kept)
+        yield Trial(image, image, change, _swap(cue, image, kept, pool))
 
 
 def _swap(cue: Cue, image: int, kept: tuple[str, ...], pool: ImagePool) -> Recipe:

@@ -89,7 +89,7 @@ class Answers:
     ) -> Iterator[tuple[Experiment, int, dict[Trial, list[Outcome]]]]:
         """A trial on which an edit or the model failed does not count."""
         trials = [one for one in question.trials if self._failed.isdisjoint(one.recipes)]
-        gained = frozenset().union(*(self._by_change(trial)[False] for trial in trials))
+        gained = frozenset().union(*(self._turned(trial.change, trial.image)[False] for trial in trials))
         gained = frozenset() if question.edit == BACKDROP_EDIT else gained  # What a backdrop adds is its own doing.
         turned = {trial: self._outcomes(trial, gained) for trial in trials}
         yield question.experiment, 1, (outcomes := self._asked(turned, question.experiment))
@@ -106,7 +106,7 @@ class Answers:
                 yield Experiment.REPLACE, 1, {trial: [one._replace(name=None) for one in own] for trial, own in lost}
             taken = (one for other in questions if other.cue is question.cue for one in other.trials)
             removals = (one for one in taken if one.change.role == Role.REMOVAL)
-            swayed = {one.image for one in removals if self._by_change(one)[True]}
+            swayed = {one.image for one in removals if self._turned(one.change, one.image)[True]}
             if of_swayed := {trial: rows for trial, rows in outcomes.items() if trial.copy in swayed}:
                 yield Experiment.GIVE_FROM_SWAYED, 1, of_swayed
         elif (ranks := self._answers[trials[0].change].ranks) is not None and not question.cue.is_large:
@@ -122,7 +122,7 @@ class Answers:
         if change.donor_id and control and control.source_id:
             donor, classmate = (pool.classes_of[pool.number(name)] for name in (change.donor_id, control.source_id))
             asked = {False: donor - asked[True] - classmate, True: (asked[True] & classmate) - donor}
-        by_change, by_control = self._by_change(trial), control and self._turned(control, trial.image)
+        by_change, by_control = self._turned(change, trial.image), control and self._turned(control, trial.image)
         return [
             Outcome(name, is_off, name in by_change[is_off], name in by_control[is_off] if by_control else None)
             for is_off, names in asked.items()
@@ -142,12 +142,6 @@ class Answers:
                 yield outcome._replace(name=None)
 
         return {trial: [one for outcome in own for one in asked(trial, outcome)] for trial, own in turned.items()}
-
-    def _by_change(self, trial: Trial) -> dict[bool, Classes]:
-        one, other = (
-            self._turned(change, trial.image) for change in (trial.change, trial.other_change or trial.change)
-        )
-        return {is_off: one[is_off] & other[is_off] for is_off in one}
 
     def _turned(self, recipe: Recipe, image: int) -> dict[bool, Classes]:
         """The classes that its pictures turned off, under True, and those that they turned on."""

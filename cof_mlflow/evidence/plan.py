@@ -24,7 +24,7 @@ from cof_mlflow.evidence.rule import ENOUGH_COPIES, MARGIN, Answer, answer_views
 Make = Callable[[list[Recipe], int], None]  # Makes these pictures in this round, and adds them to the answers.
 Wanted = dict[Question, int]  # How many trials each should have.
 
-_LARGEST_FIRST_SAMPLE, _FIRST_TRIALS_PER_COPY = 200, 4
+_LARGEST_FIRST_SAMPLE = 200
 _SAMPLE = 100  # A region's first sample, which can bound it at 5%. It is also all that a probe or a part gets.
 _TRIALS_OF_FEW_DONORS, _MOST_FEW_DONORS = 20, 10
 _BUDGET_BY_ROUND = {1: 0.6, 2: 0.9, 3: 1}  # The share of a limited budget that may be spent by the round's end.
@@ -102,8 +102,8 @@ class Plan:
             question.trials, wanted[question] = [], self._most(question)
         for question in self._questions:
             if question.edit not in question.cue.edits and question.cue.type != CueType.PART:
-                size = max(self._first, _SAMPLE) if question.cue.type == CueType.REGION else self._first
-                wanted[question] = min(size, _FIRST_TRIALS_PER_COPY * question.copies, self._most(question))
+                is_common = question.cue.type == CueType.REGION and question.copies >= ENOUGH_COPIES
+                wanted[question] = min(max(self._first, _SAMPLE) if is_common else self._first, self._most(question))
         return wanted
 
     def _surroundings(self, subjects: list[str], found: set[str]) -> Wanted:

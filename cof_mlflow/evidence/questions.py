@@ -45,12 +45,10 @@ class Trial(NamedTuple):
     copy: int  # The image whose cue is tested.
     change: Recipe
     control: Recipe | None  # None where the changes alone rule out a sway. A control could only lower it.
-    # Any one backdrop pushes a sound model toward some class. So a second is tried, and both must turn the model.
-    other_change: Recipe | None = None
 
     @property
     def recipes(self) -> list[Recipe]:
-        return [recipe for recipe in (self.change, self.control, self.other_change) if recipe]
+        return [recipe for recipe in (self.change, self.control) if recipe]
 
 
 @dataclass(eq=False)

@@ -10,7 +10,7 @@ import pandas as pd
 
 from cof_mlflow.config.shortcut_test import EVERY_CLASS, Expect, expected_mask
 from cof_mlflow.evidence.interval import lower_bound, p_value, upper_bound
-from cof_mlflow.evidence.questions import CueType
+from cof_mlflow.evidence.questions import CueType, Experiment
 
 # With the test's `tolerance`, these are the rule's constants.
 ALPHA = 0.05  # The chance that a run has any false finding, and the chance that an interval is wrong.
@@ -39,7 +39,7 @@ def answer_views(questions: pd.DataFrame, trials: pd.DataFrame, expect: Expect, 
     """Each view with its question's columns, its counts, its `sway` from `low` to `high`, and its `answer`.
 
     The interval is about new copies, so a copy counts once however often it was used. A finding needs only the copies
-    at hand to sway the model, and there every trial counts.
+    at hand to sway the model, and there every trial counts. So it does where a rare mark's few copies are cleared.
     """
     views = measure_views(questions, trials, expect)
     sway, high, is_pooled = views["sway"], views["high"], views["class"].isna()
@@ -50,17 +50,22 @@ def answer_views(questions: pd.DataFrame, trials: pd.DataFrame, expect: Expect, 
     must_clear = is_pooled & ~views["is_unfamiliar"] & (views["cue_type"] != CueType.PART)
     is_rare = (views["cue_type"] == CueType.REGION) & (views["copies"] + views["untried"] < ENOUGH_COPIES)
     is_below = high < tolerance
+    is_reused = is_rare & (views["experiment"] == Experiment.GIVE)
+    high_at_hand = upper_bound(views["wins"], views["losses"], views["size"], ALPHA / 2)
+    is_open = ~is_below & ~(is_reused & (high_at_hand < tolerance))
+    has_enough = views["copies"].mask(is_reused, views["trials"]) >= ENOUGH_COPIES
+    is_excused = is_rare & ~is_reused & sway.notna()  # A rare mark can be taken only from its own few images.
     cases = {
         Answer.FINDING: (asked * chance <= ALPHA) & ~is_below,
-        Answer.SUSPECTED: is_shown | must_clear & ~is_below & ((views["copies"] >= ENOUGH_COPIES) | (sway > tolerance)),
+        Answer.SUSPECTED: is_shown | must_clear & is_open & (has_enough | (sway > tolerance)),
         Answer.NO_ROOM: is_below & (np.minimum(views["effect"], views["control"]) > 1 - tolerance),
-        Answer.UNTESTED: ~is_below & is_pooled & (views["is_cut_short"] | must_clear & ~(is_rare & sway.notna())),
+        Answer.UNTESTED: is_open & is_pooled & (views["is_cut_short"] | must_clear & ~is_excused),
         Answer.MINOR: is_below & ~views["is_unfamiliar"] & (views["low"] > MARGIN),
         Answer.CLEARED: is_below,
     }
     more_data = pd.Series(np.nan, views.index)
     for times in reversed(_LARGER_DATA):
-        counts = views["wins"], views["losses"], times * views["copies"]
+        counts = views["wins"], views["losses"], times * views["copies"].mask(is_reused, views["size"])
         is_found = asked * views["chosen_among"] * p_value(*counts, margin) <= ALPHA
         more_data[is_found | (p_value(counts[1], counts[0], counts[2], -tolerance) <= ALPHA / 2)] = times
     return views.assign(

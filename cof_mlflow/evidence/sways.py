@@ -17,8 +17,8 @@ _CHANGE_COLUMNS = ["label", "class", "is_expected", "baseline", "candidate", "ch
 def with_sways(verdicts: Verdicts) -> pd.DataFrame:
     """The verdicts' rows that have trials, with their `sway`, and the `bound` that a limit must not be under.
 
-    A part that was cleared with the surroundings has their figures. A rare cue that shows no sway has no interval
-    worth the name, so its bound is the sway of its own copies.
+    A part that was cleared with the surroundings has their figures. A rare cue that shows no sway says little about
+    new copies, so its bound is that of its own.
     """
     rows = verdicts.rows.assign(key=lambda rows: rows["class"].fillna(""))
     whole = rows[rows["label"] == SURROUNDINGS].set_index("key")[_FIGURES]
@@ -26,9 +26,10 @@ def with_sways(verdicts: Verdicts) -> pd.DataFrame:
     if takes_over.any() and len(whole):
         rows.loc[takes_over, _FIGURES] = whole.reindex(rows.loc[takes_over, "key"]).set_axis(rows.index[takes_over])
     rows = rows[rows["effect"].notna() & (rows["trials"].fillna(0) > 0)]
-    sway = rows["effect"] - rows["control"].fillna(0)
+    rows = rows.assign(sway=rows["effect"] - rows["control"].fillna(0))
+    at_hand = rows["sway"] + _half_widths(rows, ALPHA / 2)[1]
     is_rare = rows["too_rare"].fillna(False) & ~rows["verdict"].isin(CONCERNS)
-    return rows.assign(sway=sway, bound=rows["gain_high"].mask(is_rare, sway).fillna(1))
+    return rows.assign(bound=rows["gain_high"].mask(is_rare, at_hand).fillna(1))
 
 
 def cue_sways(verdicts: Verdicts) -> pd.DataFrame:
@@ -65,10 +66,10 @@ def sway_changes(baseline: Verdicts, candidate: Verdicts) -> pd.DataFrame:
     error = ALPHA / 2 / max(1, (largest > MARGIN).sum())
     (before_down, before_up), (after_down, after_up) = (_half_widths(side, error) for side in (before, after))
     change = after["sway"] - before["sway"]
-    low, high = change - np.hypot(after_down, before_up), change + np.hypot(after_up, before_down)
+    low = (change - np.hypot(after_down, before_up)).clip(lower=np.minimum(change, -1))
+    high = (change + np.hypot(after_up, before_down)).clip(upper=np.maximum(change, 1))
     labels, names = [label for label, _ in keys], [name or None for _, name in keys]
     columns = [labels, names, after["expected"].eq(True), before["sway"], after["sway"], change, low, high]
-    columns[-2:] = low.clip(lower=np.minimum(change, -1)), high.clip(upper=np.maximum(change, 1))
     table = pd.DataFrame(dict(zip(_CHANGE_COLUMNS, columns, strict=True))).assign(is_worse=low > 0, largest=largest)
     table = table.sort_values(["is_expected", "is_worse", "largest"], ascending=[True, False, False], kind="stable")
     return table.drop_duplicates("label")[_CHANGE_COLUMNS]
