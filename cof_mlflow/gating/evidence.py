@@ -27,9 +27,11 @@ _LUCKY_GUESSER = 0.001  # The chance that a model which guesses is taken for a b
 def check_coverage(run: RunTables, expect: Expect) -> Iterator[Reason]:
     """Whether the run reached enough of its images."""
     skipped, images = run.images["error"].notna(), distinct_images(run.images)
-    counts = Counter[str]()
+    counts, with_subject = Counter[str](), set[str]()
     for piece in run.pieces():
-        counts.update(_count_gaps(piece, expect))
+        edits = single_edits(piece.results)
+        counts.update(_count_gaps(piece, edits, expect))
+        with_subject.update(edits.loc[edits["label"].isin(expected_labels(expect)), "image_id"])
     if skipped.mean() > MAX_MISSING:
         yield Reason(Code.IMAGES_SKIPPED, some=skipped.sum(), of=len(skipped))
     if not counts["edits"]:
@@ -48,36 +50,31 @@ def check_coverage(run: RunTables, expect: Expect) -> Iterator[Reason]:
     elif counts["expected edits"]:
         if counts["bare images"] / len(images) > _MAX_WITHOUT_SEGMENTS:
             yield Reason(Code.SEGMENTS_MISSING, some=counts["bare images"], of=len(images))
-        elif names := _classes_without_subject(run, expect):
+        elif counts["surroundings"] and (names := _classes_without_subject(images, with_subject, expect)):
             yield Reason(Code.CLASS_WITHOUT_MASKS, classes=names)
     elif expect and counts["flips by the rest"] / max(1, counts["edits of the rest"]) > MAX_MISSING:
         yield Reason(Code.SUBJECT_WITHOUT_MASK, some=counts["flips by the rest"], of=counts["edits of the rest"])
 
 
-def _classes_without_subject(run: RunTables, expect: Expect) -> list[str]:
+def _classes_without_subject(images: pd.DataFrame, with_subject: set[str], expect: Expect) -> list[str]:
     """Only an image with an expected segment has surroundings, so their verdict says nothing about these classes."""
-    labels, has_surroundings, with_subject = expected_labels(expect), False, set[str]()
-    for results, _ in run.pieces():
-        has_surroundings |= bool((results["label"] == SURROUNDINGS).any())
-        edits = single_edits(results)
-        with_subject.update(edits.loc[edits["label"].isin(labels), "image_id"])
-    images = distinct_images(run.images)
     if is_multilabel(images):  # An image without a class need not show anything.
         images = images[images["original_classes"].map(len) > 0]
     by_class = images["image_id"].isin(with_subject).groupby(images["class"]).agg(["mean", "size"])
-    lacking = by_class.index[(by_class["mean"] < 0.5) & (by_class["size"] >= _LEAST_CLASS) & has_surroundings]
+    lacking = by_class.index[(by_class["mean"] < 0.5) & (by_class["size"] >= _LEAST_CLASS)]
     return [
         name for name in lacking if not any(is_expected(dict(expect), one, name) for one in (SURROUNDINGS, CONTEXT))
     ]
 
 
-def _count_gaps(piece: Piece, expect: Expect) -> dict[str, int]:
-    results, edits = piece.results, single_edits(piece.results)
+def _count_gaps(piece: Piece, edits: pd.DataFrame, expect: Expect) -> dict[str, int]:
+    results = piece.results
     errors = results.loc[results["role"].isin([Role.TRANSPLANT, Role.TRANSPLANT_CONTROL, Role.SWAP]), "error"]
     is_rest = edits["label"] == UNRECOGNISED
     return {
         "edits": len(edits),
         "failed edits": (~edits["made"]).sum(),
+        "surroundings": (results["label"] == SURROUNDINGS).sum(),
         "transplants": len(errors),
         "failed transplants": errors.str.startswith(MODEL_FAILED, na=False).sum(),
         "expected edits": (expected_mask(edits, expect) & ~is_rest).sum(),

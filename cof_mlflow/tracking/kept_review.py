@@ -18,6 +18,7 @@ from cof_mlflow.report.wording import time_of
 from cof_mlflow.tracking.concepts import SCAN
 from cof_mlflow.tracking.errors import mlflow_errors
 from cof_mlflow.tracking.kept_subject import keep_subject, kept_subject
+from cof_mlflow.tracking.models import model_tag
 from cof_mlflow.tracking.stored_run import StoredRun
 from cof_mlflow.tracking.unity_catalog import short_tag, tag_slug
 
@@ -54,14 +55,13 @@ def _keep_allowances(review: StoredRun, model_name: str) -> None:
     """A test of your own is defined by its file or its flags. Only the risks that its reviews allow are kept."""
     tag = _ALLOWANCES_PREFIX + tag_slug(review.test.name)
     with mlflow_errors(f"keep the allowed risks with the model {model_name}"):
-        if review.test.allow or tag in MlflowClient().get_registered_model(model_name).tags:
+        if review.test.allow or model_tag(model_name, tag):
             MlflowClient().set_registered_model_tag(model_name, tag, review.run_id)
 
 
 def with_kept_allowances(test: ShortcutTest, model_name: str) -> ShortcutTest:
     """The test with what the last review of a test of its name allowed. Deleting that review's run withdraws it."""
-    with mlflow_errors(f"read the model {model_name}"):
-        run_id = MlflowClient().get_registered_model(model_name).tags.get(_ALLOWANCES_PREFIX + tag_slug(test.name))
+    run_id = model_tag(model_name, _ALLOWANCES_PREFIX + tag_slug(test.name))
     with suppress(CofError):  # Without them the gate is only stricter.
         if run_id and not discover_of(test) and not (review := StoredRun(run_id)).is_deleted():
             allow = {label: rate for label, rate in review.test.allow.items() if label not in test.allow}
@@ -82,9 +82,7 @@ def _keep_confirmed_guess(review: StoredRun, model_name: str) -> None:
 
 def kept_review(model_name: str) -> KeptReview | None:
     """Deleting the review's run withdraws it."""
-    with mlflow_errors(f"read the model {model_name}"):
-        run_id = MlflowClient().get_registered_model(model_name).tags.get(_RUN_TAG)
-    if not run_id:
+    if not (run_id := model_tag(model_name, _RUN_TAG)):
         return None
     try:
         if (review := StoredRun(run_id)).is_deleted():

@@ -13,7 +13,7 @@ from cof_mlflow.report.wording import time_of
 from cof_mlflow.segmenters.subject import Subject
 from cof_mlflow.tracking.concepts import SCAN
 from cof_mlflow.tracking.errors import mlflow_errors
-from cof_mlflow.tracking.models import ModelRef
+from cof_mlflow.tracking.models import ModelRef, model_tag
 from cof_mlflow.tracking.runs import tracked_run
 from cof_mlflow.tracking.stored_run import author_of
 
@@ -44,9 +44,7 @@ def keep_subject(run_id: str, model_name: str) -> None:
 
 def kept_subject(model_name: str) -> KeptSubject | None:
     """Deleting its run withdraws it."""
-    with mlflow_errors(f"read the model {model_name}"):
-        run_id = MlflowClient().get_registered_model(model_name).tags.get(_RUN_TAG)
-    if not run_id:
+    if not (run_id := model_tag(model_name, _RUN_TAG)):
         return None
     try:
         with mlflow_errors(f"read the run {run_id}"), tempfile.TemporaryDirectory(prefix="cof-") as folder:

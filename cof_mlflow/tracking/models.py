@@ -194,3 +194,8 @@ def _registered_model(client: MlflowClient, name: str) -> RegisteredModel:
         names = [model.name for model in client.search_registered_models(max_results=200)]
         hint = suggest_name(name, names) if names else "It has no registered models: is MLFLOW_TRACKING_URI set?"
         raise CofError(f"There is no model '{name}' in {store_name()}. {hint}") from None
+
+
+def model_tag(model_name: str, key: str) -> str | None:
+    with mlflow_errors(f"read the model {model_name}"):
+        return MlflowClient().get_registered_model(model_name).tags.get(key)
