@@ -119,21 +119,25 @@ def repairs(models: list[Record]) -> str:
         ]
 
     header = ["Model", "True sway: before, after, twin", "Accuracy where the cue is no help", "Gate", "Seconds"]
-    return _table(header, [row(model) for model in models if "repair" in model])
+    return _table(header, [row(model) for model in models])
 
 
 SECTIONS = {"totals": totals, "models": each_model, "subjects": subjects, "plain": plain_checks, "repairs": repairs}
 
 
+def _section(name: str, board: Record) -> str:
+    return SECTIONS[name](board["repairs"]["models"] if name == "repairs" else board["models"])
+
+
 def as_markdown(board: Record) -> str:
-    return "\n\n".join(make(board["models"]) for make in SECTIONS.values())
+    return "\n\n".join(_section(name, board) for name in SECTIONS)
 
 
 def with_current_tables(page: str) -> str:
     """The page, with a new table between each pair of comments such as `<!-- totals -->` and `<!-- end -->`."""
-    models = json.loads(BOARD.read_text())["models"]
+    board = json.loads(BOARD.read_text())
     pattern = re.compile(rf"(<!-- ({'|'.join(SECTIONS)}) -->\n).*?(<!-- end -->)", re.DOTALL)
-    return pattern.sub(lambda found: f"{found[1]}{SECTIONS[found[2]](models)}\n{found[3]}", page)
+    return pattern.sub(lambda found: f"{found[1]}{_section(found[2], board)}\n{found[3]}", page)
 
 
 def update_manual() -> None:

@@ -201,11 +201,11 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0, help="0 is for development; take a new one for a final figure")
     parser.add_argument("--quick", action="store_true", help="one model of each kind, and one repair")
     parser.add_argument("--only", default="", metavar="PATTERN", help="the models whose FOLDER/MODEL matches")
-    parser.add_argument("--no-repairs", action="store_true")
+    parser.add_argument("--no-repairs", action="store_true", help="with --publish, the published repairs stay")
     parser.add_argument("--publish", action="store_true", help="write docs/scoreboard.json and the manual's tables")
     parser.add_argument("--cache", type=Path, default=platformdirs.user_cache_path("cof-mlflow-scoreboard"))
     options = parser.parse_args()
-    if options.publish and (options.quick or options.only or options.no_repairs):
+    if options.publish and (options.quick or options.only):
         parser.error("only a whole run is published")
     cache, records = options.cache.resolve() / f"seed-{options.seed}", []
     use_new_store(cache / "last-run")
@@ -223,7 +223,11 @@ def main() -> None:
                 record["scan"] |= score_guess_and_clicks(path)
             records.append(record)
             print(json.dumps(record), flush=True)
-    board = {"seed": options.seed, "models": records}
+    repairs = {"seed": options.seed, "models": [record for record in records if "repair" in record]}
+    if options.publish and options.no_repairs:
+        repairs = json.loads(manual_tables.BOARD.read_text())["repairs"]
+    scans = [{key: value for key, value in record.items() if key != "repair"} for record in records]
+    board = {"seed": options.seed, "models": scans, "repairs": repairs}
     out = manual_tables.BOARD if options.publish else cache / "last-run/scoreboard.json"
     out.write_text(json.dumps(board, indent=1) + "\n")
     if options.publish:

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from markdown_it import MarkdownIt
+from rule_models import has_mark, rule_test, scenes, species_of
 from scenes import HOSTILE, PLANTED, PLANTED_FLAGS, log_sklearn, write_scenes
 
 from cof_mlflow import Segment, ShortcutTest, cof_table, compare, explain, load_run, review
@@ -226,6 +227,18 @@ def test_a_verdict_is_shown_with_its_reason(page, tmp_path, model):
     assert set(seen) == set(Verdict) - {Verdict.SUSPECTED, Verdict.MINOR}
     assert seen["shortcut"].startswith("Sway 100% ") and seen["no evidence"].startswith("Sway 0% (")
     assert seen["too few"] == "No verdict, because its masks cover nearly the whole picture."
+
+
+@pytest.mark.parametrize(("images", "verdict"), [(100, "suspected"), (800, "minor")])
+def test_a_small_sway_is_shown_with_its_figure(page, images, verdict):
+    def model(batch):
+        return np.where(has_mark(batch) & (batch[:, 12, 12, 2] == 255), 1, species_of(batch).clip(0))
+
+    photos = scenes(np.arange(images) % 2, marked=range(1, images, 2))
+    photos[::20, 12, 12, 2] = 255  # The mark turns a tenth of the other class.
+    open_report(page, explain(model, photos, test=rule_test(), preprocess="raw", size=32))
+    heading = page.locator(".cue", has=page.locator(".verdict", has_text=verdict))
+    assert heading.locator(".reason").text_content().startswith("Sway 10% (")
 
 
 def follow(page, name):
