@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 import pytest
-from rule_models import judged, segmenter
+from rule_models import judged, scenes, segmenter
 from sklearn.datasets import load_sample_image
 
 from cof_mlflow import CofError, ShortcutTest
@@ -80,3 +80,19 @@ def test_the_test_file_names_looks_in_any_order_and_only_they_change_the_fingerp
     assert len(set(fingerprints[:3])) == 1 and fingerprints[0] != fingerprints[3]
     with pytest.raises(CofError, match="Did you mean 'vignette'"):
         ShortcutTest(looks="vignete")
+
+
+@pytest.mark.parametrize("seed", range(32, 36))
+def test_a_look_that_turns_a_fifth_of_one_class_is_not_settled_by_a_lucky_first_sample(seed):
+    species = np.arange(200) % 2
+    images = scenes(species, seed=seed)
+    images[:, 16, 16] = 0
+    images[species == 1, 16, 16, 0], images[::10, 16, 16, 2] = 200, 200
+    images[species == 1] = np.minimum(images[species == 1] * 1.4, 255)
+
+    def model(batch):  # The middle pixel tells the species, and which images the light can turn.
+        is_bright = batch[:, 10:22, 10:22, 2].mean(axis=(1, 2)) > 105
+        return ((batch[:, 16, 16, 0] > 100) | (is_bright & (batch[:, 16, 16, 2] > 100))).astype(int)
+
+    run = judged(model, images, ("animal",), looks="brightness", seed=seed)
+    assert run.verdicts["look-brightness"] == "shortcut"

@@ -25,7 +25,9 @@ Make = Callable[[list[Recipe], int], None]  # Makes these pictures in this round
 Wanted = dict[Question, int]  # How many trials each should have.
 
 _LARGEST_FIRST_SAMPLE = 200
-_SAMPLE = 100  # A region's first sample, which can bound it at 5%. It is also all that a probe or a part gets.
+# The first sample of a mark or a look. A smaller one often misses a cue that turns a fifth of one class.
+# It is also all that a probe or a part gets.
+_SAMPLE = 100
 _TRIALS_OF_FEW_DONORS, _MOST_FEW_DONORS = 20, 10
 _BUDGET_BY_ROUND = {1: 0.6, 2: 0.9, 3: 1}  # The share of a limited budget that may be spent by the round's end.
 _MOSTLY = 0.9
@@ -102,7 +104,7 @@ class Plan:
             question.trials, wanted[question] = [], self._most(question)
         for question in self._questions:
             if question.edit not in question.cue.edits and question.cue.type != CueType.PART:
-                is_common = question.cue.type == CueType.REGION and question.copies >= ENOUGH_COPIES
+                is_common = question.cue.type != CueType.PROBE and question.copies >= ENOUGH_COPIES
                 wanted[question] = min(max(self._first, _SAMPLE) if is_common else self._first, self._most(question))
         return wanted
 
