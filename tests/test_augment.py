@@ -50,6 +50,11 @@ def trained(folder, name):
     items = open_dataset(folder).items
     rows = np.stack([item.load().ravel() / 255 for item in items])
     estimator = LogisticRegression(max_iter=500).fit(rows, [item.true_class for item in items])
+    weights = estimator.coef_.reshape(24, 24, 3)
+    of_brightness = weights.mean(axis=2, keepdims=True).repeat(3, axis=2)
+    of_brightness[4:, 4:] = 0  # Around the animal it reads only colour, or the surroundings would be a shortcut too.
+    weights -= of_brightness
+    estimator.intercept_ += of_brightness.sum() * 128 / 255
     return f"models:/{name}/{log_sklearn(name, estimator).registered_model_version}"
 
 
@@ -154,7 +159,7 @@ def test_what_would_harm_or_mislead_is_refused_and_leaves_nothing(found, tmp_pat
         no_samples=True,
     )
     with pytest.raises(CofError, match="Half or more"):
-        augment(failing, "train", out="balanced")
+        augment(failing, "train", out="balanced", label="mark")
     assert not list(tmp_path.glob("*balanced*"))
 
 

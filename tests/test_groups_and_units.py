@@ -112,7 +112,7 @@ def test_a_unit_counts_once_and_never_serves_itself():
     run = judged(biased, images, dataset=open_dataset(listed, columns=Columns(unit="patient")), looks="brightness")
     assert run.verdicts["mark"] == "shortcut"
     unit = run.results.tables.images.set_index("image_id")["unit"]
-    rows = run.results.tables.results.dropna(subset="source_id")
+    rows = run.results.tables.results.dropna(subset="source_id").query("look_value.isna()")  # A look takes no pixels.
     assert len(rows) > 100 and (rows["image_id"].map(unit) != rows["source_id"].map(unit)).all()
     for _, trials in run.results.trials.groupby("question"):
         assert trials["image_id"].map(unit).is_unique

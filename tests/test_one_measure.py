@@ -82,7 +82,7 @@ def test_a_class_without_images_is_named_and_passes_only_if_that_is_intended(nam
     few = run(register(name, classes=100))
     refused, intended = (gate(few, no_shortcuts=True, allow_missing_classes=flag) for flag in (False, True))
     assert codes(refused) == ["class_without_images", "no_shortcut"] and intended
-    assert "98 classes without images: 2, 3" in intended.not_tested[0] and "no images of the classes" in few.finding
+    assert "98 classes without images: '2', '3'" in intended.not_tested[0] and "no images of the classes" in few.finding
 
 
 def test_a_class_whose_files_are_unreadable_does_not_pass(name):

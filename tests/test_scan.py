@@ -11,7 +11,6 @@ import mlflow
 import numpy as np
 import pandas as pd
 import pytest
-import yaml
 from photos import STRIPES, label_at, register, write_photos
 from PIL import Image, ImageDraw
 from sklearn.datasets import load_sample_image
@@ -56,7 +55,8 @@ def test_scan_review_and_gate_two_versions(name, test, cof):
     status, out, err = cof(
         "review", f"models:/{name}/1", "--rename", f"{mark}=logo", "--expect", "subject", "--out", "next.yaml"
     )
-    assert status == 0 and "shortcut through 'logo'" in out, err
+    assert status == 0 and "takes a shortcut: 'logo'" in out, err
+    assert len(Path("next.yaml").read_text()) < 3_000 and "learned-1" in Path("next.learned.json").read_text()
     assert tags(name, 1)["cof_shortcuts"] == "logo" and tags(name, 1)["cof_run_id_scan"] != first.run_id
     assert history(name)["standing"].tolist() == [[], ["logo"]]
     report = Path(mlflow.artifacts.download_artifacts(f"runs:/{tags(name, 1)['cof_run_id']}/report.html")).read_text()
@@ -83,8 +83,8 @@ def test_the_summary_fits_a_screen_and_the_page_writes_the_review(name, test, co
     Path("test.yaml").write_text(test.to_yaml())
     arguments = "scan", "--model", register(name, 1), "--data", write_photos("photos"), "--test", "test.yaml"
     out = cof(*arguments)[1]
-    assert len(out.splitlines()) <= 15 and all(
-        word in out for word in ("sways", "accuracy", "report.html", "cof review")
+    assert len(out.splitlines()) <= 20 and all(
+        word in out for word in ("sway", "Marks", "accuracy", "report.html", "cof review")
     )
     run = load_run(f"models:/{name}/1")
     mark, animal = label_at(run, "red/000.png", 3, 3), label_at(run, "red/000.png", 24, 24)
@@ -145,10 +145,12 @@ def test_a_reviewed_test_keeps_its_concepts_and_finds_what_is_new(test):
     applied = scan(None, newer, segmenter=f"discover:{first.run_id}")
     assert set(applied.segments["label"]) <= set(first.segments["label"])
 
-    text = yaml.safe_load(Path("next.yaml").read_text())
-    text["segmenters"][0]["concepts"][0]["detectors"][0] = "AAA"
-    Path("next.yaml").write_text(yaml.safe_dump(text))
+    learned = Path("next.learned.json")
+    learned.write_text(json.dumps(json.loads(learned.read_text()) | {"learned-1": ["AAA"]}))
     with pytest.raises(CofError, match="damaged"):
+        scan(None, newer, test="next.yaml")
+    learned.unlink()
+    with pytest.raises(CofError, match="Keep the two together"):
         scan(None, newer, test="next.yaml")
 
 

@@ -34,7 +34,8 @@ def test_only_the_planted_corner_is_a_shortcut_and_the_finding_leads_everywhere(
     version = client.get_model_version(name, "1")
     assert version.tags["cof_shortcuts"] == "top left"
     assert version.tags["cof_finding"].startswith("The model takes a shortcut through 'top left'")
-    assert f"**{explanation.finding}**" in version.description.split("\n\n")[:4]
+    paragraphs = version.description.split("\n\n")
+    assert paragraphs[3].startswith(f"**{name} v1 takes a shortcut: 'top left'.") and explanation.finding in paragraphs
 
 
 def test_expectations_by_class_and_none_at_all(model, many):

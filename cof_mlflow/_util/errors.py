@@ -37,6 +37,7 @@ def describe(error: BaseException, limit: int = 400) -> str:
 def format_names(names: Iterable[object], limit: int = 8) -> str:
     """Lists the first `limit` names, and says how many more there are."""
     listed = [str(name) for name in names]
+    limit += len(listed) == limit + 1 > 2  # "And 1 more" would take as much room as the name.
     more = f" and {len(listed) - limit} more" if len(listed) > limit else ""
     return (", ".join(listed[:limit]) or "none") + more
 

@@ -37,6 +37,7 @@ from cof_mlflow.tables.comparison import (
     paired_answers,
     paired_flips,
 )
+from cof_mlflow.tables.conditions import condition_changes
 from cof_mlflow.tables.groups import has_groups, worst_group
 from cof_mlflow.tables.metrics import MAX_LABEL_METRICS
 from cof_mlflow.tables.selection import explained_images
@@ -67,6 +68,7 @@ class Comparison:
             `measure` that it rests on, with `measure_baseline`, `measure_candidate` and `measure_change`. It also has
             the flip rates as `baseline`, `candidate` and `change`, and the same for accuracy.
         new_errors: The images that the baseline gets right and a candidate gets wrong, with their classes.
+        conditions: The same as `table` for the accuracy under each `condition` that both runs measured.
         images: The images that a candidate flips for a label differently, with their classes. The `outcome` is
             `fixed` for one that stopped flipping, and `broken` for one that started.
     """
@@ -76,6 +78,7 @@ class Comparison:
     table: pd.DataFrame
     images: pd.DataFrame
     new_errors: pd.DataFrame
+    conditions: pd.DataFrame
 
     def _repr_html_(self) -> str:
         sections = comparison_report.sections(self.table, self.findings)
@@ -109,10 +112,10 @@ def compare(
         raise CofError("Give a candidate to compare with the baseline.")
     for run in runs:
         check_comparable(base, run)
-    tables, images, errors = zip(*(_compare_pair(base, run) for run in runs), strict=True)
+    tables, images, errors, conditions = zip(*(_compare_pair(base, run) for run in runs), strict=True)
     findings = [
-        comparison_report.sentence(rows, base.model_title, collapsed_class(run.images, base.images))
-        for rows, run in zip(tables, runs, strict=True)
+        comparison_report.sentence(rows, under, base.model_title, collapsed_class(run.images, base.images))
+        for rows, under, run in zip(tables, conditions, runs, strict=True)
     ]
 
     title = f"{', '.join(run.model_title for run in runs)} against {base.model_title} · {base.params['cof_test']}"
@@ -121,15 +124,26 @@ def compare(
         tempfile.TemporaryDirectory(prefix="cof-") as scratch,
     ):
         result = Comparison(
-            writer.run_id, findings, *(pd.concat(parts, ignore_index=True) for parts in (tables, images, errors))
+            writer.run_id,
+            findings,
+            *(pd.concat(parts, ignore_index=True) for parts in (tables, images, errors, conditions)),
         )
         writer.log_params({"cof_baseline": base.run_id, "cof_candidates": ",".join(run.run_id for run in runs)})
         files = {"comparison": result.table, "changed_images": result.images, "new_errors": result.new_errors}
-        save_tables(files, Path(scratch, "tables"))
+        save_tables(files | {"conditions": result.conditions}, Path(scratch, "tables"))
         comparison_report.plot_changes(result.table, base.model_title, Path(scratch, "plots", "comparison.png"))
         versions = list(map(_compared_run, (base, *runs)))
         pictured = _with_pictures(result.new_errors, base, runs)
-        save_comparison(title, findings, result.table, result.images, pictured, versions, Path(scratch, "report.html"))
+        save_comparison(
+            title,
+            findings,
+            result.table,
+            result.images,
+            pictured,
+            result.conditions,
+            versions,
+            Path(scratch, "report.html"),
+        )
         writer.log_files(Path(scratch))
         writer.log_table(result.table, "comparison.json")
         for step, rows in enumerate(tables):
@@ -154,7 +168,7 @@ def _links(run: StoredRun) -> str:
 
 
 def _compare_pair(base: StoredRun, run: StoredRun) -> tuple[pd.DataFrame, ...]:
-    """One candidate's table of changes, the images that the two flip differently, and its new errors."""
+    """One candidate's table of changes, the images that the two flip differently, its new errors and the conditions."""
     pairs = paired_flips(base.tables, run.tables)
     if pairs.empty:
         raise CofError(
@@ -197,7 +211,12 @@ def _compare_pair(base: StoredRun, run: StoredRun) -> tuple[pd.DataFrame, ...]:
         fixed_wrong=table["label"].map(wrong["label"].value_counts()).fillna(0).astype(int),
     )
     errors = answers.loc[answers["baseline"] & ~answers["candidate"], ["image_id"]].assign(**names)
-    return table, images, _with_classes(errors, base, run).drop(columns="candidate_correct")
+    under = condition_changes([(side.tables, side.test) for side in (base, run)]).rename(columns={"label": "condition"})
+    judgements = np.select([under["low"] > 0, under["high"] < 0], list(clear), Judgement.UNCLEAR.value)
+    under = under[["condition", "images", "baseline", "candidate", "change", "low", "high"]].assign(
+        judgement=judgements, **names
+    )
+    return table, images, _with_classes(errors, base, run).drop(columns="candidate_correct"), under
 
 
 def _with_pictures(errors: pd.DataFrame, base: StoredRun, runs: list[StoredRun]) -> pd.DataFrame:

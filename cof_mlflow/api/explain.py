@@ -28,6 +28,7 @@ from cof_mlflow.datasets.dataset import Dataset, DatasetImage
 from cof_mlflow.engine.build import Pipeline, build_pipeline
 from cof_mlflow.engine.class_order import check_class_order
 from cof_mlflow.engine.compute import compute_results
+from cof_mlflow.engine.conditions import check_conditions
 from cof_mlflow.engine.fitting import fit_test, with_marks, with_training_sample
 from cof_mlflow.engine.preflight import class_warnings, example_images, target_class
 from cof_mlflow.engine.resume import SavedWork, job_key
@@ -96,6 +97,7 @@ def prepare(data: DataLike, options: ExplainOptions, test: TestLike) -> tuple[Sh
     test = pin_models(with_stored_concepts(test))
     with using_device(options["device"]):
         test = fit_subject(test, all_images)
+    check_conditions(test, all_images)
     pipeline = build_pipeline(test)
     pipeline.segmentation.check([item.image_id for item in all_images.items])
     return test, all_images.sample(options["limit"], test.seed), pipeline

@@ -83,6 +83,15 @@ class Explanation:
         return group_table(self._run.images, self._run.areas)
 
     @property
+    def conditions(self) -> pd.DataFrame:
+        """One row for each condition, the worst first.
+
+        It has the `accuracy` under it, its `change` from `low` to `high` on so many `images`, the `worst_class`, and
+        the share of predictions that `changed`. Without true classes, the change is minus that share.
+        """
+        return self._run.conditions
+
+    @property
     def training_segments(self) -> pd.DataFrame:
         """As `segments`, for the sample of the images that a scan was given as `train`."""
         return self._run.training_segments

@@ -14,6 +14,7 @@ from cof_mlflow.gating.decision import Policy, check_run
 from cof_mlflow.gating.reasons import Code, Outcome, Reason, gravest
 from cof_mlflow.report.gate_result import Check, checks_of, gate_as_html, gate_as_text
 from cof_mlflow.report.scope import Scope, describe_scope
+from cof_mlflow.report.wording import describe_condition
 from cof_mlflow.tracking.comparable import check_comparable
 from cof_mlflow.tracking.earlier_versions import earlier_findings
 from cof_mlflow.tracking.errors import mlflow_errors
@@ -73,18 +74,25 @@ def gate(candidate: str | Explanation, **options: Unpack[GateOptions]) -> GateRe
         True
     """
     limits, no_shortcuts, alias = rates_by_label(options["max"], "--max"), options["no_shortcuts"], options["alias"]
-    if not (limits or no_shortcuts or options["baseline"] is not None):
-        raise CofError("Give the gate something to check: --no-shortcuts, --max LABEL=RATE or --baseline RUN.")
+    if not (limits or no_shortcuts) and options["baseline"] is None and options["max_drop"] is None:
+        raise CofError("Give the gate something to check: --no-shortcuts, --max, --max-drop or --baseline.")
+    if not 0 <= (options["max_drop"] or 0) <= 1:
+        raise CofError(
+            f"--max-drop {options['max_drop']:g} is out of range. It runs from 0 to 1: write 10 points as 0.1."
+        )
     try:
         run = open_own_run(candidate, options["name"])
     except UnfinishedRun as error:
         return _gate_unfinished(error)
     version = version_of(run) if run.version_key or alias is not None else None
     baseline, reasons = _open_baseline(options["baseline"], run, options["name"])
-    policy = Policy(no_shortcuts, limits, baseline, alias is not None, options["allow_missing_classes"])
+    policy = Policy(
+        no_shortcuts, limits, baseline, alias is not None, options["allow_missing_classes"], options["max_drop"]
+    )
     reasons += [Reason(Code.RUN_DELETED, run_id=run.run_id)] * run.is_deleted() + check_run(run, policy)
     has_training = bool(run.summary.training_location)
     scope = describe_scope(run.tables, run.verdicts, run.test, run.missing_classes, has_training=has_training)
+    scope.tested.extend(f"The worst condition is {describe_condition(row)}." for row in run.conditions[:1].itertuples())
     if not no_shortcuts and (findings := run.verdicts.named(*FINDINGS)):
         named = format_names(findings)
         scope.not_tested.insert(0, f"The run's findings, for lack of --no-shortcuts: it relies on {named}.")

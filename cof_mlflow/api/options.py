@@ -75,6 +75,13 @@ class SegmentOptions(SegmentingOptions, total=False):
 
 class ExplainOptions(SegmentingOptions, total=False):
     true_classes: Annotated[Iterable[object] | None, _TRUE_CLASSES]
+    backdrop: Annotated[
+        str | PathLike[str] | None,
+        Option(
+            "Photos of the empty place where the model will work. Its accuracy is measured with the subjects on them.",
+            Group.INPUT, "PATH", test_key="backdrop",
+        ),
+    ]  # fmt: skip
     group: Annotated[
         str | None,
         Option(
@@ -315,6 +322,10 @@ class GateOptions(RunOptions, total=False):
     baseline: Annotated[
         "str | Explanation | None",
         Option("Fail if accuracy or an unexpected cue is worse than in this run, beyond noise.", Group.CHECKS, "RUN"),
+    ]
+    max_drop: Annotated[
+        float | None,
+        Option("Fail if a condition costs more than this share (0-1) of accuracy.", Group.CHECKS, "RATE", type=float),
     ]
     allow_missing_classes: Annotated[
         bool, switch("It is intended that some of the model's classes have no images.", Group.CHECKS)

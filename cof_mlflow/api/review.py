@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Unpack
 
 from cof_mlflow._util.errors import CofError, format_names, suggest_name
-from cof_mlflow._util.files import atomically, disk_errors
+from cof_mlflow._util.files import disk_errors
 from cof_mlflow._util.hashing import digest
 from cof_mlflow._util.log import logger
 from cof_mlflow._util.settings import as_list
@@ -24,6 +24,7 @@ from cof_mlflow.config.shortcut_test import (
     expected_labels,
     probe_labels,
     read_stored_test,
+    write_test,
 )
 from cof_mlflow.core.segment import CONTEXT, LOOK_PREFIX, REMAINDERS, SUBJECT, SURROUNDINGS
 from cof_mlflow.engine.compute import judge_results
@@ -93,8 +94,7 @@ def review(run: str | Explanation, **options: Unpack[ReviewOptions]) -> Explanat
     out = _destination(Path(options["out"]).expanduser()) if options["out"] else None
     reviewed = _log_review(stored, test, names, {*expected_labels(expect), *allow}) if is_changed else stored
     if out:
-        with atomically(out) as draft:
-            draft.write_text(test.to_yaml(), encoding="utf-8")
+        write_test(test, out)
         logger.info(f"Wrote {out}. Give it to the next run as --test.")
     if reviewed is not stored:
         attach_review(reviewed, stored)

@@ -15,6 +15,7 @@ from cof_mlflow.api.explanation import Explanation
 from cof_mlflow.api.options import ExplainOptions, ScanOptions
 from cof_mlflow.config.overrides import resolve_test
 from cof_mlflow.config.shortcut_test import ShortcutTest, discover_of, has_own_subject, with_subject
+from cof_mlflow.cues.conditions import DEFAULT
 from cof_mlflow.datasets import DataLike
 from cof_mlflow.engine.build import build_pipeline
 from cof_mlflow.engine.fitting import fit_test
@@ -108,12 +109,12 @@ def _with_kept_subject(
 def _scan_test(given: TestLike) -> ShortcutTest:
     """The given test with concepts, and with all the looks and probes unless it names its own."""
     if given is None:
-        return ShortcutTest(name=SCAN, segmenters="discover", looks="all", probes="all")
+        return ShortcutTest(name=SCAN, segmenters="discover", looks="all", probes="all", conditions=DEFAULT)
     test = given if isinstance(given, ShortcutTest) else ShortcutTest.from_file(given)
     stated: dict[str, Any] = {key: getattr(test, key) for key in test.model_fields_set}
     if discover_of(test) is None:
         stated["segmenters"] = [*stated.get("segmenters", []), "discover"]
-    return ShortcutTest(**{"name": SCAN, "looks": "all", "probes": "all"} | stated)
+    return ShortcutTest(**{"name": SCAN, "looks": "all", "probes": "all", "conditions": DEFAULT} | stated)
 
 
 @disk_errors()

@@ -96,8 +96,9 @@ def _print_run(out: TextIO, explanation: Explanation, *, json: bool, verbose: bo
         *points, next_step = run.summary.brief
         lines = ["The report has the pictures. It and --verbose have the evidence, and what was not tested:"]
         report = Point(heading="Report", lines=lines, command=where_to_see(link(run.page, REPORT)))
-        print(printable(f"{run.info.run_name}: {describe_data(run.summary, run.metrics)}"), file=out)
-        print(summary_as_text(run.summary, [*points, report, next_step]), file=out)
+        if not run.summary.answer:
+            print(printable(f"{run.info.run_name}: {describe_data(run.summary, run.metrics)}"), file=out)
+        print(summary_as_text(run.summary, [*points, report, next_step], brief=True), file=out)
     out.flush()
 
 

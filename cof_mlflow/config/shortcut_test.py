@@ -10,12 +10,16 @@ import yaml
 from pydantic import Field, ValidationError, field_validator, model_validator
 
 from cof_mlflow._util.errors import CofError, suggest_name
+from cof_mlflow._util.files import atomically
 from cof_mlflow._util.hashing import digest
-from cof_mlflow._util.settings import OneOrMore, Settings, as_list, validation_error
+from cof_mlflow._util.settings import ExistingPath, OneOrMore, Settings, as_list, validation_error
 from cof_mlflow._util.yaml_text import read_yaml
 from cof_mlflow.classifiers.settings import ClassifierSettings
 from cof_mlflow.config.label_rules import LabelRules, merged_label
+from cof_mlflow.config.learned import put_back, set_aside
 from cof_mlflow.core.segment import LOOK_PREFIX, SUBJECT, SURROUNDINGS, CueKind
+from cof_mlflow.cues.conditions import BUILT_IN as BUILT_IN_CONDITIONS
+from cof_mlflow.cues.conditions import ConditionSetting
 from cof_mlflow.cues.looks import LOOKS
 from cof_mlflow.cues.naming.vocabulary import Vocabulary
 from cof_mlflow.cues.probes import ProbePicture, ProbeSetting, probe_label
@@ -59,6 +63,8 @@ class ShortcutTest(Settings):
     edits_by_label: dict[str, OneOrMore[AnyEdit]] = {}
     looks: list[str] = []  # Properties of the whole picture to test, by name, or `all`.
     probes: ProbeSetting = []  # Artefacts to draw into the images: `all`, their names, or the files of pictures.
+    conditions: ConditionSetting = []  # Under which to measure the accuracy. `default` stands for the built-in ones.
+    backdrop: ExistingPath | None = None  # Photos of the empty place where the model will work.
     vocabulary: Vocabulary = []  # More phrases to name concepts with, or a file of them.
     # The labels that the model may rely on, by class. A plain list applies to every class.
     expect: dict[str, OneOrMore[str]] = {}
@@ -92,9 +98,7 @@ class ShortcutTest(Settings):
 
     def to_yaml(self) -> str:
         """The test file, with every default spelled out."""
-        options = self.model_dump(mode="json")
-        options["labels"]["unrecognised"] = adds_unrecognised(self)
-        return yaml.safe_dump(options, sort_keys=False, allow_unicode=True, default_flow_style=None, width=120)
+        return _as_yaml(_spelled_out(self))
 
     @property
     def fingerprint(self) -> str:
@@ -167,6 +171,28 @@ class ShortcutTest(Settings):
         return self
 
 
+def _spelled_out(test: ShortcutTest) -> dict[str, Any]:
+    options = test.model_dump(mode="json")
+    options["labels"]["unrecognised"] = adds_unrecognised(test)
+    options["conditions"] = [
+        one.name if one.name in BUILT_IN_CONDITIONS else one.model_dump(mode="json", exclude_none=True)
+        for one in test.conditions
+    ]
+    return options
+
+
+def _as_yaml(options: dict[str, Any]) -> str:
+    return yaml.safe_dump(options, sort_keys=False, allow_unicode=True, default_flow_style=None, width=120)
+
+
+def write_test(test: ShortcutTest, file: Path) -> None:
+    """For a person to edit. What was learned goes in a second file, which is written first."""
+    options, beside = set_aside(_spelled_out(test), file)
+    for path, text in (beside | {file: _as_yaml(options)}).items():
+        with atomically(path) as draft:
+            draft.write_text(text, encoding="utf-8")
+
+
 def read_stored_test(file: Path) -> ShortcutTest:
     """Read a run's stored `test.yaml`. The files that it names need not exist on this machine."""
     return _read_test_file(file, stored=True)
@@ -179,7 +205,7 @@ def _read_test_file(file: Path, *, stored: bool) -> ShortcutTest:
     version = str(options.get("version"))
     if version.isdecimal() and int(version) > TEST_VERSION:
         raise CofError(f"{file} has version {version}; this release reads up to {TEST_VERSION}. Upgrade cof-mlflow.")
-    named = options | {"name": options.get("name") or file.stem}
+    named = put_back(options, file) | {"name": options.get("name") or file.stem}
     try:
         return ShortcutTest.model_validate(named, context={"folder": file.parent, "stored": stored})
     except ValidationError as error:

@@ -23,9 +23,9 @@ LOOK_COLUMNS = {  # The image table's column for each look, by its label.
 # The `edit` of each picture that the trials make.
 TRANSPLANT_EDIT, TRAINING_EDIT = "transplant", "transplant (from training)"
 LOOK_EDIT, TRAINING_LOOK_EDIT = "match donor", "match donor (from training)"
-INPAINT_EDIT, SWAP_EDIT = "inpaint (control)", "swap"
+INPAINT_EDIT, SWAP_EDIT = "inpaint (all of it)", "swap"
 BACKDROP_EDIT, OTHER_BACKDROP_EDIT = "unfamiliar backdrop", "other unfamiliar backdrop"
-PROBE_EDIT = "drawn in"
+PROBE_EDIT, CONDITION_EDIT = "drawn in", "condition"
 _VERSION_KEY = b"cof_schema_version"
 
 
@@ -40,6 +40,8 @@ class Role(StrEnum):
     REMOVAL = "removal"  # All of a cue, erased by the trials in case the test's own edits fail to remove it.
     PROBE = "probe"  # A known artefact, drawn into the image.
     PROBE_CONTROL = "probe_control"  # A change of the same area and contrast, without the artefact's shape or colour.
+    CONDITION = "condition"  # The image under a condition, whose name is the `label`.
+    CONDITION_CONTROL = "condition_control"  # For the user's backdrop: the same cut, with a classmate's surroundings.
     SET = "set"  # Several segments edited at once: all of one label, or the set that a search reports.
     SET_STEP = "set_step"  # Any other set that a search tried.
 

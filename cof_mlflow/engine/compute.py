@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from cof_mlflow._util.hashing import slug
 from cof_mlflow._util.log import logger
 from cof_mlflow.classifiers.classifier import Classifier
 from cof_mlflow.config.shortcut_test import ShortcutTest, searches_further
@@ -21,6 +22,7 @@ from cof_mlflow.engine.runner import explain_dataset
 from cof_mlflow.engine.tasks import InProcess, Workers
 from cof_mlflow.evidence.judging import judge_cues, judged_views
 from cof_mlflow.evidence.verdict import CONCERNS, Verdicts
+from cof_mlflow.tables.conditions import condition_table
 from cof_mlflow.tables.holders import count_holders
 from cof_mlflow.tables.metrics import run_metrics
 from cof_mlflow.tables.missing_classes import classes_mostly_skipped, classes_without_images
@@ -40,6 +42,7 @@ class RunResults:
     tables: RunTables
     trials: pd.DataFrame  # Each with the columns of its question.
     verdicts: Verdicts
+    conditions: pd.DataFrame
     metrics: dict[str, float]
     recipe: str  # How the model was fed, and how its answers were read.
     warnings: list[str] = field(default_factory=list)
@@ -108,6 +111,12 @@ def judge_results(
     verdicts = given or judge_cues(judged_views(questions, trials, test), count_holders(tables), test, images)
     write_table(verdicts.rows, folder / "verdicts.parquet")
     metrics = run_metrics(tables, test.expect, verdicts)
+    conditions = condition_table(tables, test)
+    accuracies = conditions.set_index("condition")["accuracy"].dropna()
+    metrics |= {f"cof_accuracy_under/{slug(name.replace(' ', '-'))}": accuracy for name, accuracy in accuracies.items()}
+    metrics |= {"cof_worst_accuracy": accuracies.min()} if len(accuracies) else {}
     if searches_further(test):
         metrics |= coverage(tables, test.search, target)
-    return RunResults(test, data, folder, tables, trials.join(questions, on="question"), verdicts, metrics, recipe)
+    return RunResults(
+        test, data, folder, tables, trials.join(questions, on="question"), verdicts, conditions, metrics, recipe
+    )

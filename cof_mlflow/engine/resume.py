@@ -94,7 +94,8 @@ def job_key(classifier: Classifier, dataset: Dataset, test: ShortcutTest, model_
 
     The key is None if the job uses a function in memory, because nothing shows when such a function changes.
     """
-    plugins = [kind for kind in all_kinds(test) if isinstance(kind, Plugin)]
+    plugins: list[Plugin] = [kind for kind in all_kinds(test) if isinstance(kind, Plugin)]
+    plugins += [kind for one in test.conditions for kind in (one.edit, one.function) if isinstance(kind, Plugin)]
     if model_digest is None or any(callable(kind.function) for kind in plugins):
         return None
     package_code = [path_digest(file) for file in sorted(Path(__file__).parents[1].rglob("*.py"))]
@@ -105,4 +106,7 @@ def job_key(classifier: Classifier, dataset: Dataset, test: ShortcutTest, model_
         classifier.answers_digest,
         true_class_ids(classifier, dataset),
     )
-    return digest(model, test.fingerprint, test.to_yaml(), [kind.code_digest() for kind in plugins], package_code)
+    backdrop = test.backdrop and path_digest(test.backdrop)
+    return digest(
+        model, backdrop, test.fingerprint, test.to_yaml(), [kind.code_digest() for kind in plugins], package_code
+    )

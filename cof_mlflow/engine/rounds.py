@@ -13,6 +13,7 @@ from cof_mlflow.core.recipe import Recipe
 from cof_mlflow.core.schema import Role
 from cof_mlflow.datasets.dataset import Dataset
 from cof_mlflow.engine.attempts import IMAGE_COLUMNS
+from cof_mlflow.engine.conditions import condition_recipes
 from cof_mlflow.engine.cue_facts import CueFacts, Training, gather_facts
 from cof_mlflow.engine.explainer import Explainer
 from cof_mlflow.engine.resume import SavedWork
@@ -42,7 +43,8 @@ def run_trials(
 
     `folder` has the three tables so far, and gets the questions and their trials.
     """
-    if not (test := explainer.test).controls:
+    test = explainer.test
+    if not (test.controls or test.conditions or test.backdrop):
         _write_trials(folder, pd.DataFrame(), pd.DataFrame())
         return [], False
     edits = RunTables(folder / "results.parquet", schema.read_table(folder / "images.parquet"))
@@ -52,10 +54,10 @@ def run_trials(
         training = Training(images, read_areas(folder / "training_segments.parquet"))
     facts = gather_facts(edits, test, explainer.classifier.names, training)
 
-    def make(recipes: list[Recipe], number: int) -> None:
+    def make(recipes: list[Recipe], number: int, activity: str = "") -> None:
         if not recipes:
             return
-        activity = f"Trials, round {number} of 3" if number else "Moving masks"
+        activity = activity or f"Trials, round {number} of 3"
         logger.info(f"{activity}: {len(recipes):,} pictures.")
         recipes = sorted(recipes, key=lambda recipe: facts.pool.number(recipe.image_id))
         for shard in run_tasks(activity, _tasks(recipes, dataset, folder), saved, workers):
@@ -64,9 +66,10 @@ def run_trials(
 
     budget = trial_budget(test, len(edits.by_edit["label"].unique()), edits.by_edit["tried"].sum())
     plan = Plan(facts.pool, test, facts.own_names, facts.answers, make, budget)
-    evidence = plan.run(facts.cues, has_surroundings=not has_whole_subject(test))
-    moved = _moved_masks(facts, folder)
-    make(moved[: int(min(len(moved), max(0, budget - plan.spent)))], 0)
+    evidence = plan.run(facts.cues if test.controls else [], has_surroundings=not has_whole_subject(test))
+    moved = _moved_masks(facts, folder) if test.controls else []
+    moved = moved[: int(min(len(moved), max(0, budget - plan.spent)))]
+    make(moved + condition_recipes(test, facts), 0, "Conditions and moved masks")
     _write_trials(folder, evidence.questions, evidence.trials)
     return shards, plan.ran_out
 

@@ -7,6 +7,7 @@ from cof_mlflow.gating.evidence import MAX_MISSING, MIN_IMAGES
 from cof_mlflow.gating.findings import Run
 from cof_mlflow.gating.reasons import Code, Reason
 from cof_mlflow.tables.comparison import SWAY, changes, judged_changes, paired_answers, paired_flips
+from cof_mlflow.tables.conditions import condition_changes
 from cof_mlflow.tables.metrics import unexpected
 from cof_mlflow.tables.selection import distinct_images
 
@@ -38,4 +39,7 @@ def check_baseline(baseline: Run, candidate: Run) -> Iterator[Reason]:
         for row in judged.to_dict("records")
     ]
     worse += [Reason(Code.WORSE_ACCURACY, **row) for row in changes(answers).query("high < 0").to_dict("records")]
+    if all(run.test.conditions or run.test.backdrop for run in (baseline, candidate)):
+        under = condition_changes([(run.tables, run.test) for run in (baseline, candidate)])
+        worse += [Reason(Code.WORSE_CONDITION, **row) for row in under.query("high < 0").to_dict("records")]
     yield from worse or uncertain or [Reason(Code.NO_WORSE, images=count, has_accuracy=not answers.empty)]

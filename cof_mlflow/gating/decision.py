@@ -14,7 +14,7 @@ from cof_mlflow.gating.baseline import check_baseline
 from cof_mlflow.gating.evidence import check_coverage, check_predictions
 from cof_mlflow.gating.findings import Run, has_images_of, has_tested, is_within
 from cof_mlflow.gating.history import Entry, History, StandingFinding
-from cof_mlflow.gating.limits import check_limit
+from cof_mlflow.gating.limits import check_drop, check_limit
 from cof_mlflow.gating.reasons import Code, Reason
 from cof_mlflow.gating.shortcuts import check_shortcuts
 
@@ -26,6 +26,7 @@ class Policy:
     baseline: Run | None = None
     moves_alias: bool = False
     allows_missing_classes: bool = False
+    max_drop: float | None = None
     of_earlier_versions: Sequence[StandingFinding] = ()  # This version must have been tested for them.
 
     @property
@@ -53,6 +54,7 @@ def check_run(run: Run, policy: Policy) -> list[Reason]:
     has_limit = any(limit < 1 for limit in policy.limits.values())
     if has_limit and policy.moves_alias and not (run.test.controls or policy.no_shortcuts):
         reasons.append(Reason(Code.NO_VERDICTS))  # Flips alone miss a mark that turns other images.
+    reasons += [] if policy.max_drop is None else check_drop(run.conditions, run.test, policy.max_drop)
     if baseline is not None:
         reasons += [Reason(gap.code, **gap.facts, of_baseline=True) for gap in check_coverage(baseline.tables, expect)]
         reasons += check_baseline(baseline, run)

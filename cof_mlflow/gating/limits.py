@@ -6,6 +6,8 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
+from cof_mlflow.config.shortcut_test import ShortcutTest
+from cof_mlflow.cues.conditions import BACKDROP, BUILT_IN
 from cof_mlflow.evidence.rule import ALPHA
 from cof_mlflow.evidence.sways import cue_sways
 from cof_mlflow.evidence.verdict import Verdicts
@@ -61,6 +63,20 @@ def _check_flips(own: pd.DataFrame, run: RunTables, label: str, limit: float) ->
     if highest > limit:
         return Reason(Code.LIMIT_UNCERTAIN, **facts, needed=_images_to_show(rate, limit, len(flips), unit_size))
     return Reason(Code.WITHIN_LIMIT, **facts)
+
+
+def check_drop(conditions: pd.DataFrame, test: ShortcutTest, limit: float) -> list[Reason]:
+    """The conditions' samples are small, so this goes by the measured change, and prints its interval.
+
+    A built-in condition may be left out, as a backdrop is if the subject fills the picture. The user's own may not.
+    """
+    own = {one.name for one in test.conditions if one.name not in BUILT_IN} | ({BACKDROP} if test.backdrop else set())
+    measured = conditions.loc[conditions["images"] >= MIN_IMAGES, "condition"]
+    if (missing := own.union(conditions["condition"]).difference(measured)) or measured.empty:
+        return [Reason(Code.NO_CONDITIONS, missing=sorted(missing), needed=MIN_IMAGES)]
+    over = conditions[(-conditions["change"]).round(9) > limit]
+    code, rows = (Code.OVER_DROP, over) if len(over) else (Code.WITHIN_DROP, conditions.head(1))
+    return [Reason(code, row=row, limit=limit) for row in rows.itertuples()]
 
 
 def _edits_of_label(label: str, piece: Piece) -> pd.DataFrame:

@@ -51,8 +51,13 @@ class Code(Enum):
     LIMIT_UNCERTAIN = "max", _OPEN
     WITHIN_LIMIT = "max", _PASSED
 
+    OVER_DROP = "max-drop", _FAILED
+    NO_CONDITIONS = "max-drop", _OPEN
+    WITHIN_DROP = "max-drop", _PASSED
+
     WORSE_FLIPS = "baseline", _FAILED
     WORSE_TRANSPLANTS = "baseline", _FAILED
+    WORSE_CONDITION = "baseline", _FAILED
     WORSE_ACCURACY = "baseline", _FAILED
     BASELINE_CONTROLS_DIFFER = "baseline", _OPEN
     BASELINE_TOO_FEW = "baseline", _OPEN

@@ -19,6 +19,7 @@ from cof_mlflow.evidence.verdict import Verdict, with_verdicts
 from cof_mlflow.report.concepts import describe_concepts, save_examples
 from cof_mlflow.report.cue_tables import headline, short_table, table_key
 from cof_mlflow.report.finding import Conclusion
+from cof_mlflow.report.overview import answer, overview
 from cof_mlflow.report.pictures import draw_counterfactual
 from cof_mlflow.report.plots import plot_table
 from cof_mlflow.report.redraw import Sample, redraw
@@ -67,6 +68,8 @@ def write_artifacts(results: RunResults, run: RunIdentity, save_pictures: SavePi
         data_location=redact_uri(results.data.location),
         training_location=results.training_location and redact_uri(results.training_location),
         finding=conclusion.finding,
+        answer=answer(run.title.rpartition(" · ")[0], results, conclusion),
+        overview=list(overview(results, conclusion)),
         points=conclusion.points,
         brief=conclusion.brief,
         has_picture=(folder / FINDING_PICTURE).is_file(),
@@ -86,6 +89,8 @@ def write_artifacts(results: RunResults, run: RunIdentity, save_pictures: SavePi
     )
     save_summary(summary, test, folder)
     findings = conclusion.consequences.assign(classes=conclusion.consequences["classes"].map("; ".join))
+    of_conditions = {"conditions": results.conditions, "group_conditions": conclusion.group_conditions}
+    tables |= {name: table for name, table in of_conditions.items() if len(table)}
     save_tables(
         tables | {"findings": findings} | (conclusion.groups.tables if conclusion.groups else {}), folder / "tables"
     )

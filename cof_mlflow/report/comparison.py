@@ -37,7 +37,7 @@ def measured(row: Mapping[str, Any]) -> str:
     return str(row["measure"]) + (f" for {row['measure_class']}" if pd.notna(row["measure_class"]) else "")
 
 
-def sentence(rows: pd.DataFrame, baseline: str, collapsed_class: str | None) -> str:
+def sentence(rows: pd.DataFrame, conditions: pd.DataFrame, baseline: str, collapsed_class: str | None) -> str:
     """`rows` are one candidate's, the largest change first. The opening names both what is better and what is worse."""
     top, changed = rows.iloc[0], {judgement: rows[rows["judgement"] == judgement] for judgement in _VERBS}
     name, parts, shown = top["candidate_model"], [], list[tuple[Judgement, str]]()
@@ -46,6 +46,9 @@ def sentence(rows: pd.DataFrame, baseline: str, collapsed_class: str | None) -> 
     for judgement, verb in _VERBS.items():
         things = [f"'{label}'" for label in changed[judgement]["label"]]
         things += ["accuracy"] * (top["accuracy_judgement"] == judgement)
+        things += [
+            f"accuracy under {name}" for name in conditions.loc[conditions["judgement"] == judgement, "condition"]
+        ]
         if things and (judgement in _VALUED or not (shown or parts)):
             shown.append((judgement, f"{verb.format(baseline)} {listed(things)}"))
     if shown:

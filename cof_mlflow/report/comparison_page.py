@@ -32,6 +32,7 @@ def save_comparison(
     table: pd.DataFrame,
     images: pd.DataFrame,
     errors: pd.DataFrame,
+    conditions: pd.DataFrame,
     versions: Sequence[ComparedRun],
     file: Path,
 ) -> None:
@@ -48,6 +49,7 @@ def save_comparison(
         labels={label: as_records(by_label.get_group(label)) for label in labels[:_MOST_LABELS]},
         all_labels=len(labels),
         groups=list(_example_groups(ordered, images, versions, private)),
+        conditions={name: as_records(rows) for name, rows in conditions.groupby("condition", sort=False)},
         errors=as_records(errors),
         private=private,
         points=points,

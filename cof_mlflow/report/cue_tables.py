@@ -79,6 +79,9 @@ def frequency_table(table: pd.DataFrame, *frequencies: str) -> pd.DataFrame:
         if frequency != "count" and len(frequencies) == 1:
             bounds = zip(table[f"{frequency}_low"], table[f"{frequency}_high"], strict=True)
             shown["95% interval"] = ["-" if pd.isna(low) else f"{low:.1%} to {high:.1%}" for low, high in bounds]
+    if table["accuracy_before"].notna().any():
+        pairs = zip(table["accuracy_before"], table["accuracy_after"], strict=True)
+        shown["accuracy"] = ["-" if pd.isna(before) else f"{before:.0%} → {after:.0%}" for before, after in pairs]
     if table["verdict"].notna().any():
         shown["verdict"] = table["verdict"].fillna("-")
         shown[_SWAY_COLUMN] = list(map(sway_cell, table.itertuples()))
@@ -131,6 +134,8 @@ def table_key(cells: pd.DataFrame, test: ShortcutTest, verdicts: Verdicts) -> li
         rule = describe_rule(test.tolerance) if is_current else "An earlier release judged this run, by another rule."
         key.append(f"sway: {SWAY_MEANING}. {rule}")
         key += [text for note, text in _NOTES.items() if cells[_SWAY_COLUMN].str.contains(f"[%)] {note}").any()]
+    if "accuracy" in cells:
+        key.append("accuracy: on the images in which the edit was made, before and after it.")
     if "images flipped" in cells:
         key.append(f"images flipped: {FREQUENCIES['when_present']} (when_present).")
     key += [f"{name}: {meaning}." for name, meaning in FREQUENCIES.items() if name in cells]

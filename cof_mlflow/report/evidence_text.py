@@ -99,7 +99,7 @@ def describe_rare(rows: pd.DataFrame, images: int) -> str:
     is_probe, is_part = rows["label"].str.startswith(PROBE_PREFIX), rows["not_tested_because"] == Gap.UNSETTLED_PART
     sentences = [_describe_rare_in_data(rare, images)] if len(rare := rows[~is_probe & ~is_part]) else []
     if is_probe.any():
-        sentences.append(f"A weak pull by {quoted(rows.loc[is_probe, 'label'], 8)}, whose trials showed no clear one.")
+        sentences.append(f"Whether {quoted(rows.loc[is_probe, 'label'], 8)} would sway it on more images.")
     if is_part.any():
         sentences.append(f"A weak sway by {quoted(rows.loc[is_part, 'label'], 8)}, apart from the other surroundings.")
     return " ".join(sentences)

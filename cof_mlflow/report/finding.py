@@ -2,15 +2,17 @@
 
 import shlex
 from collections.abc import Iterator
+from functools import cached_property
+from itertools import groupby
 from typing import Any
 
 import pandas as pd
 
 from cof_mlflow.config.shortcut_test import EVERY_CLASS, has_guessed_subject
-from cof_mlflow.core.segment import LOOK_PREFIX, REMAINDERS, SMALL_KINDS, SUBJECT, SURROUNDINGS, UNRECOGNISED, CueKind
+from cof_mlflow.core.segment import LOOK_PREFIX, SMALL_KINDS, SUBJECT, SURROUNDINGS, UNRECOGNISED, CueKind
 from cof_mlflow.cues.probes import PROBE_PREFIX
 from cof_mlflow.engine.compute import RunResults
-from cof_mlflow.evidence.sways import within_limits
+from cof_mlflow.evidence.sways import cue_sways, within_limits
 from cof_mlflow.evidence.verdict import CONCERNS, Verdict
 from cof_mlflow.gating.evidence import check_coverage, check_predictions
 from cof_mlflow.gating.reasons import Code, Reason
@@ -36,8 +38,10 @@ from cof_mlflow.report.wording import (
     is_true,
     listed,
     quoted,
+    rounded_up,
     with_name,
 )
+from cof_mlflow.tables.conditions import conditions_by_group
 from cof_mlflow.tables.consequences import classes_concerned, consequences
 
 NO_EVIDENCE = "No evidence of a shortcut"
@@ -70,9 +74,10 @@ class Conclusion:
         self.groups = group_report(run.tables.images, run.folder, run.test, run.verdicts.names)
         if self.groups:
             self.groups.add_findings(run.tables, run.verdicts, self.consequences)
+        self.group_conditions = conditions_by_group(run.tables, run.test, run.conditions)
         self._effects = edit_effects(run.test)
 
-    @property
+    @cached_property
     def finding(self) -> str:
         if self.concerns:
             first = self.concerns[0]
@@ -114,21 +119,21 @@ class Conclusion:
             where = f" for '{row.evidence_class}'" if pd.notna(row.evidence_class) else ""
             name = cue_name(row.label, self._concepts)
             return f"{name} is {_AS_ADJECTIVE[row.verdict]}{where}: it {describe_sway(row)}."
-        return f"{opening} {whose} cue {describe_sway(row)}.{self._main_part() if row.label == SURROUNDINGS else ''}"
+        text = f"{opening} {whose} cue {describe_sway(row)}."
+        if row.label == SURROUNDINGS and (part := self.main_part):
+            text += f" The part that does most alone is {self.name(part.label)}, with {part.effect - part.control:.0%}."
+        return text
 
-    def _main_part(self) -> str:
-        """A mark lies within the surroundings too, unless it was a finding before they were tested."""
+    @property
+    def main_part(self) -> Any:
+        """The row of what does most within the surroundings. That may be a mark that was not a finding before them."""
         rows = self._verdicts.labels
         is_mark = rows["label"].map(self._verdicts.kinds).isin(SMALL_KINDS) & rows["verdict"].isin(_WEAK)
-        rows = rows.assign(sway=rows["effect"] - rows["control"])[rows["is_part"].fillna(False) | is_mark]
-        for row in rows[rows["sway"] > 0].nlargest(1, "gain_low").itertuples():
-            opening = (
-                "The part that does most alone is"
-                if row.gain_low > 0
-                else "No part does much alone, and the most is done by"
-            )
-            return f" {opening} {cue_name(row.label, self._concepts)}, with {row.sway:.0%}."
-        return ""
+        rows = rows[(rows["is_part"].fillna(False) | is_mark) & (rows["effect"] > rows["control"])]
+        return next(rows.nlargest(1, "gain_low").itertuples(), None)
+
+    def name(self, label: str) -> str:
+        return cue_name(label, self._concepts)
 
     def points_on(self, row: Any) -> Iterator[Point]:
         """The evidence, the certainty and the consequence of one of `concerns`."""
@@ -168,15 +173,20 @@ class Conclusion:
 
     @property
     def brief(self) -> list[Point]:
-        """The points that fit a screen. The leading sentence has named the cues that share the gravest verdict."""
+        """The points that fit a screen, below the answer and the overview."""
         points = [point for row in self.concerns[:1] for point in self.points_on(row) if point.heading == _CONSEQUENCE]
-        suspected = [row.label for row in self._wholes if row.verdict != self.concerns[0].verdict]
-        points += [Point(heading="Suspected", lines=[f"{self._named(suspected)}."])] if suspected else []
+        points = [point for point in points if self.concerns[0].label != SURROUNDINGS]  # The answer has their cost.
+        by_verdict = groupby(self._wholes[1:], lambda row: row.verdict)
+        if lines := [f"{verdict}: {listed([self.name(row.label) for row in rows])}." for verdict, rows in by_verdict]:
+            points.append(Point(heading="Also", lines=lines))
         return [*points, *self._notes(), self._next_step()]
 
     def _notes(self) -> list[Point]:
         guess = "It is a guess, which the report shows. The run cannot pass until you confirm it."
         texts = ({"Subject": guess} if has_guessed_subject(self._run.test) else {}) | self._run.notes
+        for row in self.group_conditions.query("high < 0").head(1).itertuples():
+            loss = f"{-100 * row.change:.0f} points on its {count(row.images, 'image')}"
+            texts["By group"] = f"Under {row.condition}, '{row.group}' most surely loses accuracy: {loss}."
         notes = [Point(heading=heading, lines=[text]) for heading, text in texts.items()]
         return [*(self.groups.points if self.groups else ()), *notes]
 
@@ -219,24 +229,26 @@ class Conclusion:
             text = "Look at the subject in the report. Correct it with `cof subject`, or confirm it:"
             command, flags = "review", f"--expect {SUBJECT}" + " --out scan.yaml" * (not self._keeps_review)
         elif verdict == Verdict.SHORTCUT or kinds == {CueKind.PROBE}:
-            text = "Balance your training data with the augment command, or let this train the shortcut away:"
+            text = "Train the shortcut away. For a model that it cannot train, `cof augment` balances the data."
             command, flags = "repair", "--data TRAINING_IMAGES"
         elif verdict == Verdict.RELIED_ON:
             text = "A model should rely on its subject. Look at the report's pictures, and accept each legitimate cue:"
             command, flags = "review", "--expect CUE"
             flags += "" if self._keeps_review else f" --out {'scan' if self._verdicts.kinds else 'test'}.yaml"
-        elif verdict == Verdict.SUSPECTED and self._verdicts.kinds.get(str(label)) == CueKind.PROBE:
-            text = "Look at the report's pictures, and scan more images. If such a mark cannot occur, accept it:"
-            command, flags = "review", f"--expect {shlex.quote(str(label))}"
-        elif verdict == Verdict.SUSPECTED and label not in REMAINDERS:
-            more = "a higher `control_calls` in the test file" if self._run.out_of_budget else "more images like them"
-            text = f"Look at the images that have the cue, and run the test again with {more}:"
-            command, flags = "images", f"--label={shlex.quote(str(label))}"
+        elif verdict == Verdict.SUSPECTED and (bound := cue_sways(self._verdicts)["bound"].get(label)) is not None:
+            more = "a higher `control_calls` in the test file" if self._run.out_of_budget else "more images like these"
+            text = f"To settle it, run the test again with {more}. Or look at the pictures, and accept the risk:"
+            command, flags = "review", f"--allow {shlex.quote(f'{label}={rounded_up(bound):g}')} --reason WHY"
         elif not self._verdicts.controlled:
             need = "more images" if self._run.test.controls else "a run with controls"
             text = f"Verdicts need {need}. This run's counts by class:"
             command, flags = "table", "--by class"
-        elif verdict or self.finding.startswith(_CANNOT_CLEAR) or len(self._verdicts.untested):
+        elif (
+            verdict
+            or self.finding.startswith(_CANNOT_CLEAR)
+            or len(self._verdicts.untested)
+            or self._run.missing_classes
+        ):
             text = "The gate says what a pass would still need:"
         return Point(heading="Next", lines=[text], command=f"cof {command} {self._run_id} {flags}")
 

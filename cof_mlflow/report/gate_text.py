@@ -15,7 +15,7 @@ from cof_mlflow.gating.findings import Finding
 from cof_mlflow.gating.history import Entry, StandingFinding
 from cof_mlflow.gating.reasons import Code, Outcome, Reason
 from cof_mlflow.report.evidence_text import RAISE_BUDGET, describe_bounds, describe_suspicion
-from cof_mlflow.report.wording import count, listed, quoted, with_name
+from cof_mlflow.report.wording import count, describe_condition, listed, quoted, with_name
 
 Names = Mapping[str, str]
 _MOST_DESCRIBED, _MAX_OUTCOME = 3, 400
@@ -155,6 +155,12 @@ def _no_worse(images: int, has_accuracy: bool, **_: Any) -> str:
     return f"On {images} images, no unexpected cue is worse beyond noise{accuracy}."
 
 
+def _no_conditions(missing: list[str], needed: int, **_: Any) -> str:
+    if missing:
+        return f"A condition must be measured on {needed} images, and that is not so for {quoted(missing, 8)}."
+    return "The run measured no conditions. Use `cof scan`, or add `conditions: default` to the test file."
+
+
 _SENTENCES: dict[Code, str | Callable[..., str]] = {
     Code.RUN_UNFINISHED: "The run {run_id} is unfinished ({status}). Run `cof explain` again.",
     Code.RUN_DELETED: "{whose} {run_id} is deleted. Restore it, or explain the model again.",
@@ -199,6 +205,10 @@ _SENTENCES: dict[Code, str | Callable[..., str]] = {
     Code.WITHIN_LIMIT: _within_limit,
     Code.WORSE_FLIPS: partial(_worse, "The flip rate of '{label}' rose"),
     Code.WORSE_TRANSPLANTS: partial(_worse, "The sway of '{label}'{whose} rose"),
+    Code.OVER_DROP: lambda row, limit, **_: f"Over the limit of {100 * limit:g} points: {describe_condition(row)}.",
+    Code.NO_CONDITIONS: _no_conditions,
+    Code.WITHIN_DROP: lambda row, limit, **_: f"The worst is within {100 * limit:g} points: {describe_condition(row)}.",
+    Code.WORSE_CONDITION: partial(_worse, "Accuracy under '{label}' fell"),
     Code.WORSE_ACCURACY: partial(_worse, "Accuracy fell"),
     Code.BASELINE_CONTROLS_DIFFER: "Only one of the runs has controls. Run both with the same `controls`.",
     Code.BASELINE_TOO_FEW: "The runs share {images} different edited images; a check needs {needed}.",

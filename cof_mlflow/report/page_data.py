@@ -28,7 +28,7 @@ Pictures = dict[tuple[Any, ...], list[str]]
 
 _SUMS = ["made", "flip", "present", "flipped", "squares", "moved", "moved_flip", "unit_sizes"]
 _PRODUCTS = ["products", "edit_products", "label_products", "label_edit_products"]
-_FILTERED_BY = ["image_id", "label", "edit", "position", *ONLY]
+_FILTERED_BY = ["image_id", "role", "label", "edit", "position", *ONLY]
 
 
 def page_data(run: RunTables, verdicts: Verdicts, chosen: ChosenSamples, pictures: Pictures) -> dict[str, Any]:

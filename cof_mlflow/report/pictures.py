@@ -68,10 +68,12 @@ def font(bold: bool = False) -> ImageFont.FreeTypeFont:
 
 
 def shorten(text: str, width: float, bold: bool = False) -> str:
-    """`text` as one line, cut to fit into `width` pixels."""
+    """`text` as one line, cut in the middle to fit into `width` pixels."""
     text = printable(text)[:120]
-    while font(bold).getlength(text) > width:
-        text = text[:-2] + "…"
+    start, end = text[: -len(text) // 3], text[-len(text) // 3 :]  # A caption ends with its result.
+    while font(bold).getlength(text) > width and len(start) + len(end) > 1:
+        start, end = (start[:-1], end) if len(start) > len(end) else (start, end[1:])
+        text = f"{start}…{end}"
     return text
 
 

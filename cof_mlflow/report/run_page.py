@@ -12,6 +12,7 @@ import pandas as pd
 from cof_mlflow.config.shortcut_test import EVERY_CLASS, has_guessed_subject, probe_labels
 from cof_mlflow.core.schema import read_table
 from cof_mlflow.core.segment import REMAINDERS, SUBJECT, UNRECOGNISED
+from cof_mlflow.cues.conditions import BACKDROP, BUILT_IN
 from cof_mlflow.engine.compute import RunResults
 from cof_mlflow.report.concepts import example_addresses
 from cof_mlflow.report.cue_tables import SWAY_MEANING, VERDICT_MEANINGS, describe_rule, frequency_table, table_key
@@ -81,6 +82,7 @@ class RunPage:
             other_concepts={label: self._to_judge(label) for label in others},
             sets=[card(row, pictures) for row in as_records(chosen.sets)],
             label_sets=readable_sets(set_table(tables).groupby("search").head(_MOST_LABEL_SETS)),
+            conditions=self._conditions(chosen, pictures),
             has_guess=has_guessed_subject(self.results.test),
             groups=self.conclusion.groups,
             skipped=as_records(skipped.head(_MOST_SKIPPED)),
@@ -88,6 +90,15 @@ class RunPage:
             examples=example_addresses(self.summary.concepts, file.parent),
         )
         file.write_text(page, encoding="utf-8")
+
+    def _conditions(self, chosen: ChosenSamples, pictures: Pictures) -> list[dict[str, Any]]:
+        """Each with its strength in words, and the pictures and answers of one image."""
+        examples = {row["condition"]: card(row, pictures) for row in as_records(chosen.conditions)}
+        strengths = {name: one.strength for name, one in BUILT_IN.items()} | {BACKDROP: "the subject on your photos"}
+        return [
+            row | {"strength": strengths.get(row["condition"], ""), "example": examples.get(row["condition"])}
+            for row in as_records(self.results.conditions)
+        ]
 
     def _finding(self, row: Any, chosen: ChosenSamples, pictures: Pictures) -> dict[str, Any]:
         examples = as_records(chosen.evidence[chosen.evidence["label"] == row.label])
@@ -111,7 +122,7 @@ class RunPage:
         text = render(
             "model_card.md",
             **self._facts(),
-            conclusion=summary_as_markdown(self.summary, self.run.run_id),
+            conclusion=summary_as_markdown(self.summary, None),
             table=table_as_markdown(self.summary, in_ui=False),
             classes=self.results.tables.images["true_class"].value_counts().to_dict(),
         )

@@ -12,6 +12,7 @@ from cof_mlflow.engine.compute import RunResults
 from cof_mlflow.evidence.verdict import CONCERNS, Verdicts
 from cof_mlflow.report.cue_tables import headline
 from cof_mlflow.report.formats import as_records
+from cof_mlflow.tables.conditions import condition_rows
 from cof_mlflow.tables.consequences import classes_concerned
 from cof_mlflow.tables.run_tables import Piece, RunTables
 from cof_mlflow.tables.selection import counted_edits
@@ -35,12 +36,13 @@ class ChosenSamples(NamedTuple):
     evidence: pd.DataFrame  # Examples for the findings, in their order.
     flips: pd.DataFrame  # `is_pictured` says which get a picture.
     sets: pd.DataFrame
+    conditions: pd.DataFrame  # A row for each `condition`, which changed the prediction if any did.
     fragile: pd.DataFrame  # The `image_id`, `flips` and `tried` of the images that the most edits flip.
 
     @property
     def pictured(self) -> pd.DataFrame:
         flips = self.flips[self.flips["is_pictured"]]
-        return pd.concat([self.evidence.assign(is_evidence=True), self.sets, flips])
+        return pd.concat([self.evidence.assign(is_evidence=True), self.conditions, self.sets, flips])
 
 
 def choose_samples(results: RunResults, table: pd.DataFrame) -> ChosenSamples:
@@ -56,7 +58,7 @@ def choose_samples(results: RunResults, table: pd.DataFrame) -> ChosenSamples:
     of_trials = [Role.TRANSPLANT_CONTROL, Role.PROBE_CONTROL]
     evidence = _with_controls(evidence, controlled, [*of_trials, Role.SWAP, Role.MOVED_MASK])
     flips = _with_controls(flips, controlled, [*of_trials, Role.MOVED_MASK])
-    return ChosenSamples(evidence, flips, _sets(run), fragile)
+    return ChosenSamples(evidence, flips, _sets(run), _conditions(results), fragile)
 
 
 def _flips(candidates: pd.DataFrame, table: pd.DataFrame, fragile: pd.Series) -> pd.DataFrame:
@@ -86,7 +88,7 @@ def _evidence(results: pd.DataFrame, trials: pd.DataFrame, verdicts: Verdicts) -
     concerns = verdicts.labels[verdicts.labels["verdict"].isin(CONCERNS)]
     trials = trials.sort_values("class", key=pd.isna, kind="stable")
     changes = results[results["role"].isin([Role.SEGMENT, Role.REMOVAL, Role.TRANSPLANT, Role.PROBE])]
-    changes = changes.sort_values("edited_score", kind="stable")  # Of an image's segments, the one that matters most.
+    changes = changes.sort_values(["counterfactual", "edited_score"], ascending=[False, True], kind="stable")
     chosen = [results.head(0).assign(lifted=None)]
     for row, wanted in zip(concerns.itertuples(), _EXAMPLES_BY_PLACE, strict=False):
         own = trials[(trials["label"] == row.label) & (trials["experiment"] == row.experiment)]
@@ -122,6 +124,14 @@ def _with_controls(rows: pd.DataFrame, results: pd.DataFrame, roles: list[Role])
 
     added = pd.DataFrame(map(columns_for, as_records(rows)), columns=[*_CONTROL_COLUMNS.values(), "control_recipe"])
     return pd.concat([rows.reset_index(drop=True), added], axis=1)
+
+
+def _conditions(results: RunResults) -> pd.DataFrame:
+    def clearest(rows: pd.DataFrame) -> pd.DataFrame:
+        order = ["counterfactual", "original_score", "image_id"]
+        return rows.sort_values(order, ascending=False, kind="stable").drop_duplicates("condition")
+
+    return clearest(results.tables.gather(lambda piece: clearest(condition_rows(piece.results, results.test))))
 
 
 def _fragile(run: RunTables) -> pd.DataFrame:

@@ -14,7 +14,7 @@ from cof_mlflow.config.shortcut_test import (
     expected_labels,
     has_whole_subject,
 )
-from cof_mlflow.core.segment import SUBJECT, UNRECOGNISED
+from cof_mlflow.core.segment import REMAINDERS, SUBJECT, SURROUNDINGS, UNRECOGNISED
 from cof_mlflow.cues.looks import LOOKS
 from cof_mlflow.cues.probes import BUILT_IN
 from cof_mlflow.evidence.verdict import FINDINGS, Verdict, Verdicts
@@ -49,11 +49,15 @@ def describe_scope(
         tested.append(f"Edited with {format_names(edits['edit'].unique(), 4)}: {format_names(labels)}.")
     if len(verdicts.tested):
         tested.append(f"Given a verdict: {format_names(verdicts.tested['label'])}.")
-    not_tested = [*_untested_labels(verdicts, test, len(images)), *_left_out(run, test), *_untested_images(run)]
+    not_tested = [
+        *_untested_labels(verdicts, test, len(images)),
+        *_left_out(run, test),
+        *_untested_images(run, verdicts),
+    ]
     if missing_classes:
-        not_tested.insert(0, f"{count(len(missing_classes), 'class')} without images: {format_names(missing_classes)}.")
+        not_tested.insert(0, f"{count(len(missing_classes), 'class')} without images: {quoted(missing_classes, 8)}.")
     not_tested += [*_one_sided_classes(images), *_behind_findings(verdicts)]
-    has_surroundings = has_whole_subject(test) or any(rows["kept"].count() for rows, _ in run.pieces())
+    has_surroundings = has_whole_subject(test) or bool(_kept_regions(run))
     if verdicts.controlled and not has_surroundings:
         not_tested.append("The surroundings as a whole, and so cues that act together. That needs the subject's masks.")
     elif verdicts.controlled and (partly := _kept_in_every_class(run, test)):
@@ -112,14 +116,20 @@ def _untested_labels(verdicts: Verdicts, test: ShortcutTest, images: int) -> lis
     if len(thin := classes[cleared & (classes["verdict"] == Verdict.TOO_FEW)]):
         sways = (thin["effect"] - thin["control"]).fillna(0).sort_values(ascending=False, kind="stable")
         seen = sways.map(lambda sway: f" (it swayed {sway:.0%} of them)" if sway > 0 else "").astype(str)
-        named = format_names((thin["label"] + " in " + thin["class"] + seen)[sways.index], 4)
+        named = format_names(("'" + thin["label"] + "' in the class '" + thin["class"] + "'" + seen)[sways.index], 4)
         lines.append(f"New images of cues in classes that have few of them: {named}.")
     return lines
 
 
+def _kept_regions(run: RunTables) -> set[tuple[str, ...]]:
+    """The sets of regions around which the surroundings were tested."""
+    tested = (rows.loc[rows["label"].isin(REMAINDERS), "kept"].dropna() for rows, _ in run.pieces())
+    return {tuple(kept) for column in tested for kept in column}
+
+
 def _kept_in_every_class(run: RunTables, test: ShortcutTest) -> list[str]:
     """The cues that only some classes expect, and that no class's surroundings held, as after a review by class."""
-    contexts = {tuple(kept) for rows, _ in run.pieces() for kept in rows["kept"].dropna()}
+    contexts = _kept_regions(run)
     partly = expected_labels(test.expect).difference(test.expect.get(EVERY_CLASS, []))
     return sorted(label for label in partly if contexts and all(label in kept for kept in contexts))
 
@@ -154,12 +164,14 @@ def _left_out(run: RunTables, test: ShortcutTest) -> list[str]:
     return lines
 
 
-def _untested_images(run: RunTables) -> list[str]:
+def _untested_images(run: RunTables, verdicts: Verdicts) -> list[str]:
     explained, lines = explained_images(run.images), []
     if skipped := len(run.images) - len(explained):
         lines.append(f"{count(skipped, 'image')} that had to be skipped.")
     if bare := len(explained) - (run.by_image["made"] > 0).sum():
         lines.append(f"{count(bare, 'image')} in which nothing was edited.")
+    if SURROUNDINGS in set(verdicts.tested["label"]):
+        return lines
     outside = 1 - explained["area_segmented"].mean()
     if pd.isna(outside):
         lines.append("Anything that no edited region covers.")

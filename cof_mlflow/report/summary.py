@@ -49,6 +49,15 @@ class Point(BaseModel):
     command: str | None = None
 
 
+class OverviewRow(BaseModel):
+    """A kind of cue, or the worst condition."""
+
+    kind: str
+    verdict: str = ""
+    sway: str = ""
+    detail: str = ""
+
+
 class Summary(BaseModel):
     """Stored as `summary.json`. Readers ignore the keys that they do not know."""
 
@@ -58,6 +67,8 @@ class Summary(BaseModel):
     data_location: str
     training_location: str | None = None  # Of the training images, if a scan took cues from them.
     finding: str
+    answer: str = ""  # The finding in plain words, which the `overview` follows. A run without verdicts has neither.
+    overview: list[OverviewRow] = []
     points: list[Point] = []  # What follows the finding.
     brief: list[Point] = []  # The same in a few lines, for a terminal.
     has_picture: bool = False  # Whether the run has `FINDING_PICTURE`.

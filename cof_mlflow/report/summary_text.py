@@ -1,7 +1,10 @@
 """A run's summary as plain text for the terminal, and as Markdown for MLflow and the model card."""
 
 import textwrap
+from collections.abc import Iterator
 from urllib.parse import urlencode
+
+import pandas as pd
 
 from cof_mlflow.report.formats import as_markdown, as_text, as_ui_markdown, markdown_code, markdown_text, printable
 from cof_mlflow.report.summary import FINDING_PICTURE, HEADLINE_ROWS, Point, Summary
@@ -15,8 +18,22 @@ def describe_data(summary: Summary, metrics: dict[str, float]) -> str:
     return f"{count(metrics['cof_images'], 'image')} from the data set '{summary.data_name}'{accuracy}"
 
 
-def summary_as_text(summary: Summary, points: list[Point]) -> str:
-    lines = [wrapped(summary.finding)]
+def overview_cells(summary: Summary) -> pd.DataFrame:
+    rows = [list(row.model_dump().values()) for row in summary.overview]
+    return pd.DataFrame(rows, columns=["", "verdict", "sway (95% interval)", " "])
+
+
+def _overview_as_text(summary: Summary) -> Iterator[str]:
+    yield f"{'':20}{'verdict':14}sway (95% interval)"
+    for row in summary.overview:
+        start = f"  {row.kind:18}" + (f"{row.verdict:14}{row.sway:21}" if row.verdict else "")
+        yield wrapped(row.detail, start) or start.rstrip()
+
+
+def summary_as_text(summary: Summary, points: list[Point], *, brief: bool = False) -> str:
+    """With `brief`, the answer and the overview stand for the finding, if the run has them."""
+    lines = [wrapped(summary.answer), "", *_overview_as_text(summary), ""] if summary.answer else []
+    lines += [] if brief and lines else [wrapped(summary.finding)]
     for point in points:
         for number, line in enumerate(point.lines):
             heading = f"  {point.heading}" if number == 0 else ""
@@ -40,14 +57,17 @@ def wrapped(text: str, start: str = "") -> str:
     return wrapper.fill(printable(text))
 
 
-def summary_as_markdown(summary: Summary, run_id: str, *, brief: bool = False) -> str:
-    """With `brief`, it has only the finding, for where space is short. The picture shows inside MLflow."""
-    parts = [f"**{markdown_text(summary.finding)}**"]
-    if summary.has_picture and not brief:
+def summary_as_markdown(summary: Summary, run_id: str | None, *, brief: bool = False) -> str:
+    """With `brief`, it has only the answer and the next step. With a `run_id`, MLflow shows the picture."""
+    parts = [f"**{markdown_text(summary.answer or summary.finding)}**"]
+    if summary.answer:
+        parts.append((as_ui_markdown if run_id else as_markdown)(overview_cells(summary)))
+        parts.append(markdown_text(summary.finding))
+    if summary.has_picture and run_id and not brief:
         address = "get-artifact?" + urlencode({"path": FINDING_PICTURE, "run_uuid": run_id})
         parts.append(f"![An example, as in the run's {FINDING_PICTURE}]({address})")
-    if summary.points and not brief:
-        parts.append("\n".join(map(_point_as_markdown, summary.points)))
+    if points := [point for point in summary.points if not brief or (summary.answer and point.command)]:
+        parts.append("\n".join(map(_point_as_markdown, points)))
     return "\n\n".join(parts)
 
 

@@ -54,6 +54,17 @@ def edit_effects(test: ShortcutTest) -> dict[str, str]:
     return ours | {name: kind.effect for name, kind in edit_kinds(test).items()}
 
 
+def describe_condition(row: Any) -> str:
+    """As in `dim light: accuracy 81% (-16 points, -22 to -10), most in 'glass'`."""
+    change = f"{100 * row.change:+z.0f} points, {100 * row.low:+z.0f} to {100 * row.high:+z.0f}"
+    cost = (
+        f"{row.changed:.0%} of the predictions change"
+        if pd.isna(row.accuracy)
+        else f"accuracy {row.accuracy:.0%} ({change})"
+    )
+    return f"{row.condition}: {cost}" + (f", most in '{row.worst_class}'" if pd.notna(row.worst_class) else "")
+
+
 def is_true(value: Any) -> bool:
     """A stored flag may be null."""
     return bool(pd.notna(value) and value)

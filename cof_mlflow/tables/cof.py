@@ -9,7 +9,7 @@ from cof_mlflow._util.errors import CofError, check_positive, suggest_name
 from cof_mlflow.core.schema import Role
 from cof_mlflow.tables.multilabel import ClassViews, images_for_class, is_multilabel
 from cof_mlflow.tables.run_tables import Piece, RunTables
-from cof_mlflow.tables.selection import Selection, counted_edits
+from cof_mlflow.tables.selection import Selection, counted_edits, with_rightness
 from cof_mlflow.tables.statistics import ratio_interval, share_interval
 
 FREQUENCIES = {
@@ -67,6 +67,8 @@ def count_table(run: RunTables, by: Sequence[str] = (), selection: Selection | N
         score_drop=table["drop"] / table["scored"],
         moved_mask=table["moved_flip"] / table["moved"],
         masks_moved=table["moved"].astype(int),
+        accuracy_before=table["was_right"] / table["with_truth"],
+        accuracy_after=table["is_right"] / table["with_truth"],
     )
 
 
@@ -99,13 +101,15 @@ def _sums_of_piece(piece: Piece, by: Sequence[str], selection: Selection) -> pd.
     rows, images = selection.apply(*piece)
     groups, keys = _key_columns(by)
     rows = rows.assign(drop=rows["original_score"] - rows["edited_score"], scored=rows["edited_score"].notna())
-    rows = rows[["image_id", "segment", "label", "edit", "position", "made", "flip", "drop", "scored"]]
+    rows = with_rightness(rows, piece.images).assign(with_truth=lambda rows: rows["was_right"].notna())
+    rightness = ["with_truth", "was_right", "is_right"]
+    rows = rows[["image_id", "segment", "label", "edit", "position", "made", "flip", "drop", "scored", *rightness]]
     moved = moved.loc[moved["made"], ["image_id", "segment", "edit", "flip"]]
     moved = moved.rename(columns={"flip": "moved_flip"}).assign(moved=1).astype({"moved_flip": int})
     rows = rows.merge(images[["image_id", *groups]]).merge(moved, how="left")
 
     # `of_images` and `when_present` count images, so an image's segments of one label are summed first.
-    summed = ["made", "flip", "drop", "scored", "moved", "moved_flip"]
+    summed = ["made", "flip", "drop", "scored", "moved", "moved_flip", *rightness]
     per_image = rows.groupby([*keys, "image_id"], dropna=False)[summed].sum().reset_index()
     flips = per_image["flip"]
     per_image = per_image.assign(

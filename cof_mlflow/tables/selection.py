@@ -166,6 +166,24 @@ class Selection:
         return problems
 
 
+def with_rightness(rows: pd.DataFrame, images: pd.DataFrame) -> pd.DataFrame:
+    """Adds whether the model `was_right` and `is_right` after the edit: 1, 0, or NaN where that is not known."""
+    own = images.set_index("image_id").reindex(rows["image_id"]).set_axis(rows.index)
+    was_right, is_right = own["correct"].astype(float), reaches_true_class(rows).astype(float)
+    if is_multilabel(images):
+        sets = zip(own["true_classes"], own["true_class"], rows["edited_classes"], strict=True)
+        is_right = pd.Series([_has_true_classes(*three) for three in sets], rows.index, float)
+    is_known = was_right.notna() & rows["error"].isna()
+    return rows.assign(was_right=was_right.where(is_known), is_right=is_right.where(is_known))
+
+
+def _has_true_classes(stated: object, folder: object, given: object) -> bool:
+    """A class folder says that an image has that class, and nothing of the others."""
+    if not isinstance(given, np.ndarray | list):
+        return False
+    return set(stated) == set(given) if isinstance(stated, np.ndarray | list) else folder in set(given)
+
+
 def reaches_true_class(rows: pd.DataFrame) -> pd.Series:
     by_id = (rows["edited_class_id"] == rows["true_class_id"]).fillna(False).astype(bool)
     return by_id | (rows["edited_class_id"].isna() & (rows["edited_class"] == rows["true_class"]))

@@ -2,6 +2,7 @@
 
 import re
 from itertools import chain
+from urllib.parse import urlencode
 
 from cof_mlflow._util.errors import format_names
 from cof_mlflow._util.hashing import digest
@@ -162,6 +163,8 @@ def _section(run: StoredRun, rows: int, brief: bool, *, is_gated: bool) -> str:
         "full table": f"/artifacts/{FULL_TABLE if summary.points else 'tables/cof.csv'}",
     }
     facts += [f"[{name}]({link(run.page, path)})" for name, path in pages.items()]
+    # MLflow's frame is too narrow on a phone. The downloaded file opens by itself, and needs no network.
+    facts.append(f"[report as a file](get-artifact?{urlencode({'path': 'report.html', 'run_uuid': run.run_id})})")
     if run.comparison_page:
         facts.append(f"[comparison]({link(run.comparison_page, REPORT)})")
     parts = [" · ".join(facts), summary_as_markdown(summary, run.run_id, brief=brief), table_as_markdown(summary, rows)]

@@ -12,6 +12,7 @@ from cof_mlflow._util.errors import CofError
 from cof_mlflow._util.log import logger
 from cof_mlflow.config.revising import with_decisions
 from cof_mlflow.config.shortcut_test import ShortcutTest, discover_of, with_subject
+from cof_mlflow.cues.conditions import DEFAULT
 from cof_mlflow.cues.probes import ProbePicture
 from cof_mlflow.engine.fitting import with_concepts
 from cof_mlflow.report.wording import time_of
@@ -98,7 +99,7 @@ def kept_review(model_name: str) -> KeptReview | None:
 def _scan_with(reviewed: ShortcutTest) -> ShortcutTest:
     """The built-in scan, with only what the review was about. A lenient test must not weaken every later scan."""
     kept = {"expect": reviewed.expect, "vocabulary": reviewed.vocabulary, "labels": {"merge": reviewed.labels.merge}}
-    kept |= {"allow": reviewed.allow, "reasons": reviewed.reasons}
+    kept |= {"allow": reviewed.allow, "reasons": reviewed.reasons, "conditions": DEFAULT}
     pictures = [probe for probe in reviewed.probes if isinstance(probe, ProbePicture)]
     test = ShortcutTest(name=SCAN, segmenters="discover", looks="all", probes=["all", *pictures], **kept)
     test = with_subject(test, reviewed.subject) if reviewed.subject else test

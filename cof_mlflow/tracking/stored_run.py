@@ -18,6 +18,7 @@ from cof_mlflow.core.schema import QUESTIONS, SEGMENTS, TRIALS, read_in_parts, r
 from cof_mlflow.evidence.verdict import RULE_VERSION, Verdicts
 from cof_mlflow.report.summary import Summary
 from cof_mlflow.tables.areas import read_areas
+from cof_mlflow.tables.conditions import condition_table
 from cof_mlflow.tables.missing_classes import classes_mostly_skipped
 from cof_mlflow.tables.run_tables import RunTables
 from cof_mlflow.tracking import upgrade
@@ -169,6 +170,10 @@ class StoredRun:
             rows = read_table(self.file("verdicts.parquet"))
         rows = upgrade.with_todays_experiments(rows)
         return Verdicts.of(rows, cue_kinds(self.test), rule_version).with_names(self.summary.concept_names)
+
+    @cached_property
+    def conditions(self) -> pd.DataFrame:
+        return condition_table(self.tables, self.test)
 
     @property
     def questions(self) -> pd.DataFrame:

@@ -40,7 +40,7 @@ function reason(data, judged) {
   const whole = (share, round) => `${round(100 * share) || 0}%`;  // Bounds are rounded outward, so that they still hold.
   const whose = judged.evidence_class && ` for ${judged.evidence_class}`;
   if (judged.control === null) return [bold(`Sway at most ${whole(high, Math.ceil)}`), whose,
-    judged.is_part ? ". It is cleared with the surroundings." : ". Its edits flip so few images that they need no control."];
+    judged.is_part ? ". It is cleared with the surroundings. Its edit below has no control, and so shows no shortcut." : ". Its edits flip so few images that they need no control."];
   const [effect, control] = [judged.effect, judged.control].map(share => Math.round(share * judged.trials));
   const change = judged.experiment.startsWith("take") ? "Taken away" : "Given to other images";
   const result = judged.experiment.endsWith("ranks") ? "lifted its class" : "turned the answer";
@@ -55,6 +55,14 @@ function cueHeading(data, {label, judged}) {
     element("span", {className: "name"}, label), guess && small(guess),
     judged.verdict && element("span", {className: "verdict", "data-verdict": judged.verdict}, judged.verdict),
     data.controlled && element("span", {className: "reason"}, reason(data, judged))));
+}
+
+// The verdict is about this bar. The edits below it have no control, and may be about other images.
+function swayRow(judged) {
+  if (!judged.trials || judged.effect === null || judged.by_scores) return null;
+  const sway = judged.effect - (judged.control ?? 0), interval = judged.too_rare ? undefined : [Math.max(judged.gain_low, 0), Math.max(judged.gain_high, 0)];
+  return element("tr", {className: "side"}, element("th", {scope: "row"}, "sway"), bar(Math.max(sway, 0), interval),
+    element("td", {className: "value"}, bold(percent(sway)), small(count(judged.trials, "trial"))));
 }
 
 function chartRow(data, row, frequency, largest, isOpen, toggle) {

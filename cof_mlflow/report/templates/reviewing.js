@@ -19,6 +19,9 @@
     command.value = ["cof review", bar.dataset.run, ...flags].join(" ");
     bar.querySelector("button").textContent = "Copy";
     bar.hidden = !flags.length;
+    command.style.height = 0;
+    command.style.height = `${command.scrollHeight + 2}px`;
+    document.documentElement.style.scrollPaddingBottom = `${bar.offsetHeight + 12}px`;  // The focus stays in sight.
   });
 
   // MLflow's frame gives no access to the clipboard API, and this older way needs none.

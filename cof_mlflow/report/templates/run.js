@@ -76,7 +76,7 @@ function drawChart(data, filters, rows) {
       && (!filters.class || card.classes.includes(filters.class)) && (!filters.only || card[filters.only]));
     return [line, detailRow(data, row, picturedFirst(cards), filters.position ? [] : countFlows(data, filters, row))];
   };
-  byId("chart").replaceChildren(...visible.map(own => element("tbody", {}, cueHeading(data, own[0]), own.map(drawRow))));
+  byId("chart").replaceChildren(...visible.map(own => element("tbody", {}, cueHeading(data, own[0]), swayRow(own[0].judged), own.map(drawRow))));
   byId("status").textContent = !rows.length ? whyEmpty(data, filters)
     : `${visible.length} of ${count(cues.length, "cue")}, findings first. Choose an edit to see the images that it flips.`;
   byId("more").hidden = cues.length <= FIRST_CUES;
@@ -112,7 +112,7 @@ function drawHeat(data, filters, rows) {
 function drawFragile(data) {
   byId("fragile").hidden = !data.fragile.length;
   byId("fragile").append(...data.fragile.map(image => {
-    const cards = picturedFirst(data.cards.filter(card => card.image_id === image.image_id && !card.label.startsWith("look-")));
+    const cards = picturedFirst(data.cards.filter(card => card.image_id === image.image_id && card.role === "segment"));
     const picture = cards[0]?.pictures.length > 0 && element("img", {src: data.pictures[cards[0].pictures[0]], alt: ""});
     const heading = element("summary", {}, picture, bold(`${image.flips} of its ${image.tried} edits flip it`), ` ${image.image_id}`);
     return element("details", {}, heading, cardGrid(data, cards));
@@ -130,6 +130,15 @@ function draw(data) {
   writeAddress(filters);
 }
 
+// MLflow's frame has no address of its own, so these scroll, and are no links.
+function offerSections() {
+  document.querySelector("nav").replaceChildren(...[...document.querySelectorAll("section:not([hidden]) > h2")].map(heading =>
+    element("button", {type: "button", onclick() {
+      Object.assign(heading, {tabIndex: -1}).focus({preventScroll: true});
+      heading.scrollIntoView();
+    }}, heading.textContent.split(",")[0])));
+}
+
 readData().then(data => {
   const after = change => () => {
     change();
@@ -144,4 +153,5 @@ readData().then(data => {
     Object.assign(view, {open: null, allRows: false});
   });
   (window.onhashchange = after(readAddress))();
+  offerSections();
 });
