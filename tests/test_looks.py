@@ -3,6 +3,7 @@
 import cv2
 import numpy as np
 import pytest
+from PIL import Image
 from rule_models import judged, scenes, segmenter
 from sklearn.datasets import load_sample_image
 
@@ -96,3 +97,11 @@ def test_a_look_that_turns_a_fifth_of_one_class_is_not_settled_by_a_lucky_first_
 
     run = judged(model, images, ("animal",), looks="brightness", seed=seed)
     assert run.verdicts["look-brightness"] == "shortcut"
+
+
+def test_coloured_noise_is_still_seen_as_coloured_after_jpeg():
+    look, flat = LOOKS["look-noise"], np.full((224, 224, 3), 120, np.uint8)
+    noisy = (flat + np.random.default_rng(0).normal(0, 12, flat.shape)).astype(np.uint8)
+    donor = cv2.imdecode(cv2.imencode(".jpg", noisy, [cv2.IMWRITE_JPEG_QUALITY, 95])[1], 1)
+    moved = look.moved(flat, look.measure(donor), lambda: donor)
+    assert np.corrcoef(moved.reshape(-1, 3).T)[0, 2] < 0.46  # The channels of grey grain move together, with 1.

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from cof_mlflow.cues.looks.look import Change, Look, detail_scale, grey
 from cof_mlflow.imaging.region import RGBImage
 
-_BLOCK = 8
+_BLOCK, _COLOUR_SCALE = 8, 4
 _HIGH_PASS = np.outer([1, -2, 1], [1, -2, 1]) / 6  # It gives white noise back at its own size, and edges hardly at all.
 _LUMA, _GREY_GRAIN, _MAX_COLOUR_VARIANCE = np.array([0.299, 0.587, 0.114]), np.full((3, 3), 3**-0.5), 6
 _CLIPPED = 8  # Blocks within this many levels of black or white have lost their noise.
@@ -53,12 +53,14 @@ def _change(image: RGBImage, strength: float, colours: NDArray[np.float64] = _GR
 def _imitate(source: RGBImage, seed: int) -> Change:
     """Grain that is as coloured as the source's. A model that has learned grey grain ignores coloured grain.
 
-    The colours are read at half the size, because JPEG stores them at that size.
+    JPEG drops fine differences of colour and keeps those of brightness. So the colours are read at a quarter of the
+    size, where averaging has left a quarter of the noise.
     """
-    halved = cv2.resize(source, [max(1, side // 2) for side in source.shape[1::-1]], interpolation=cv2.INTER_AREA)
-    residue = _flat_blocks(halved).astype(float)
-    covariance = residue.T @ residue / len(residue) + 0.01
-    variances, axes = np.linalg.eigh(covariance / (_LUMA @ covariance @ _LUMA))
+    size = [max(1, side // _COLOUR_SCALE) for side in source.shape[1::-1]]
+    residue = _flat_blocks(cv2.resize(source, size, interpolation=cv2.INTER_AREA)).astype(float)
+    colour = _COLOUR_SCALE * (residue - (residue @ _LUMA)[:, None])
+    grey_variance = np.mean((_flat_blocks(source) @ _LUMA) ** 2) + 0.01
+    variances, axes = np.linalg.eigh(1 + colour.T @ colour / len(colour) / grey_variance)
     return functools.partial(
         _change, colours=(axes * np.sqrt(variances.clip(0, _MAX_COLOUR_VARIANCE))) @ axes.T, seed=seed
     )

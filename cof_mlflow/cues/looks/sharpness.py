@@ -15,9 +15,17 @@ def _measure(image: RGBImage) -> float:
 
 
 def _change(image: RGBImage, strength: float) -> RGBImage:
-    """A negative strength is the sigma of a blur, and a positive one the amount of an unsharp mask."""
+    """A negative strength shrinks the picture and enlarges it again. A positive one is the amount of an unsharp mask.
+
+    On the scoreboard, a Gaussian blur of the same measure sways models less than their real enlargements do.
+    """
     if strength < 0:
-        return cv2.GaussianBlur(image, (0, 0), -strength * detail_scale(image))
+        factor = max(2, 1 - 2 * strength) * detail_scale(image)
+        size = [max(1, round(side / factor)) for side in image.shape[1::-1]]
+        small = cv2.resize(image, size, interpolation=cv2.INTER_AREA)
+        enlarged = cv2.resize(small, image.shape[1::-1], interpolation=cv2.INTER_CUBIC)
+        share = min(1, -2 * strength)  # A slight loss is a part of that by halving.
+        return cv2.addWeighted(enlarged, share, image, 1 - share, 0)
     return cv2.addWeighted(image, 1 + strength, cv2.GaussianBlur(image, (0, 0), detail_scale(image)), -strength, 0)
 
 
