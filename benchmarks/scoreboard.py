@@ -170,6 +170,7 @@ def score_scan(folder: Folder, path: Path, uri: str, seed: int) -> Record:
         if folder.cue in cues.MARKS
         else None,
         "headline": run.finding,
+        "conditions": run.conditions.set_index("condition")[["accuracy", "change"]].round(3).to_dict("index"),
     }
 
 

@@ -3,7 +3,6 @@
 import cv2
 import numpy as np
 import pytest
-from PIL import Image
 from rule_models import judged, scenes, segmenter
 from sklearn.datasets import load_sample_image
 

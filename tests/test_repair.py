@@ -117,19 +117,56 @@ def versions(name):
     return len(mlflow.MlflowClient().search_model_versions(f"name = '{name}'"))
 
 
-def test_a_repair_that_costs_much_accuracy_on_real_images_is_registered_only_if_that_is_allowed(name, cof):
+def test_accuracy_that_the_shortcut_gave_away_is_no_loss_unless_the_user_limits_it(name, cof):
     make_data()
     images, classes = photos(60, 1)
     images[2::4, *PLACES["animal"]] += 24  # Only the mark tells these horses from zebras.
     write("held-out", images, classes)
     run = explain(log_torch(name, linear_network()), "held-out", **TEST)
-    status, out, _ = cof("repair", run.model_uri, "--data", "train")
+    status, out, _ = cof("repair", run.model_uri, "--data", "train", "--max-accuracy-loss", 0.15)
     assert status == 1 and "Accuracy on the held-out images falls from 100.0% to 75.0%" in " ".join(out.split())
-    assert versions(name) == 1
-    allowed = repair(run, "train", max_accuracy_loss=0.4)
+    failed = mlflow.search_runs(filter_string=f"params.cof_repair_of = '{run.run_id}'")
+    assert versions(name) == 1 and "--max-accuracy-loss allows" in failed["tags.mlflow.note.content"].item()
+    allowed = repair(run, "train")
     assert run.metrics["cof_accuracy"] - allowed.explanation.metrics["cof_accuracy"] > 0.15 and versions(name) == 2
     with pytest.raises(CofError, match="write 20 points as"):
         repair(run, "train", max_accuracy_loss=20)
+
+
+@pytest.mark.parametrize("condition", [None, "dim light"])
+def test_a_loss_that_no_cue_accounts_for_is_not_registered(name, condition):
+    """The model needs no repair. Its training images teach another rule, which is wrong always or in dim light."""
+    Path("plugin.py").write_text(PLUGIN)
+    network, (train, classes), (held_out, truth) = linear_network(), photos(120, 0, ()), photos(120, 1, ())
+    with torch.no_grad():  # It compares the animal with the sky, which holds in any light.
+        network[1].weight.view(2, 3, 16, 16)[:, :, :6] = -network[1].weight[:, -1, None, None, None] * 10 / 6
+        network[1].bias[:] = 0
+    train[:, :6] = np.random.default_rng(0).integers(60, 180, (120, 1, 1, 1))  # So that the sky is of no use.
+    held_out[:60] = held_out[:60] * (1 if condition else 0.6)
+    write("train", train, classes)
+    write("held-out", held_out, truth)
+    test = ShortcutTest(probes="patch", conditions=condition or [])
+    run = explain(log_torch(name, network), "held-out", test=test, **TEST)
+    where = f"under '{condition}'" if condition else "on the held-out images"
+    with pytest.raises(CofError, match=f"Accuracy {where} falls from 100.0% .* 0 points at most"):
+        repair(run, "train", label="probe-patch")
+    assert versions(name) == 1
+
+
+def test_a_condition_is_trained_for(name):
+    make_data(cues=())
+    Image.new("RGB", (20, 20), (0, 90, 0)).save("belt.png")
+    run = explain(log_torch(name, linear_network()), "held-out", backdrop="belt.png", **TEST)
+    fixed = repair(run, "train", label="backdrop")
+    assert run.metrics["cof_accuracy_under/backdrop"] < 0.6 < 0.9 < fixed.explanation.metrics["cof_worst_accuracy"]
+    assert "Accuracy under 'backdrop' goes from" in " ".join(fixed.summary.split())
+
+
+def test_a_time_budget_stops_after_the_first_stage_and_the_time_is_said_beforehand(name, cof):
+    arguments = "repair", found(name, Pooled()).run_id, "--data", "train"
+    _, _, err = cof(*arguments, "--time-budget", 0.001)
+    assert "the last layer takes about" in err and "no room to train the last block" in err and "Round 2" not in err
+    assert "more than 0 minutes" in cof(*arguments, "--time-budget", 0)[2]
 
 
 def test_a_finding_becomes_a_registered_version_that_passes_the_gate(name, client, cof):
@@ -141,6 +178,9 @@ def test_a_finding_becomes_a_registered_version_that_passes_the_gate(name, clien
     assert (new.tags["cof_repaired_from"], new.tags["cof_repair_run_id"]) == ("1", new.run_id)
     assert client.get_run(new.run_id).data.params["cof_repair_of"] == run.run_id
     assert int(client.get_model_version_by_alias(name, "champion").version) == 1
+    note = client.get_run(new.run_id).data.tags["mlflow.note.content"]
+    assert note.startswith(f"This is a repair of {name} v1") and "'mark' was" in note and note in new.description
+    assert [f"models:/{one.model_id}" for one in client.get_run(new.run_id).outputs.model_outputs] == [new.source]
     uri = f"models:/{name}/2"
     assert turned_zebras(run.model_uri) > 0.9 and turned_zebras(uri) < 0.05
     old_files, new_files = (Model.load(one) for one in (run.model_uri, uri))
@@ -196,9 +236,9 @@ def test_a_cue_that_the_first_repair_uncovers_is_repaired_in_the_same_version(na
     run = explain(log_torch(name, linear_network()), "held-out", **TEST)
     assert run.findings["label"].tolist() == ["mark"]
     status, out, _ = cof("repair", run.run_id, "--data", "train", "--rounds", 1)
-    assert status == 1 and "uncovered 'flag'" in out and versions(name) == 1
+    assert status == 0 and "It still relies on 'flag'" in " ".join(out.split()) and versions(name) == 2
     answer = json.loads(cof("repair", run.run_id, "--data", "train", "--json")[1])
-    assert {cue["label"] for cue in answer["cues"]} == {"mark", "flag"} and answer["model_uri"] == f"models:/{name}/2"
+    assert {cue["label"] for cue in answer["cues"]} == {"mark", "flag"} and answer["model_uri"] == f"models:/{name}/3"
 
 
 def test_a_model_with_nothing_else_to_learn_fails_and_is_not_registered(name, cof):

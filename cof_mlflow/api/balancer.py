@@ -12,6 +12,7 @@ from cof_mlflow.config.shortcut_test import ShortcutTest, cue_kinds, discover_of
 from cof_mlflow.core.segment import CONTEXT, SMALL_KINDS, SURROUNDINGS, UNRECOGNISED
 from cof_mlflow.cues.looks import LOOKS
 from cof_mlflow.cues.probes import probes_by_label
+from cof_mlflow.cues.under_condition import Conditions
 from cof_mlflow.datasets.dataset import Dataset
 from cof_mlflow.engine.build import rebuild_editor, refuse_lost_functions
 from cof_mlflow.engine.cache import cached_segmenter
@@ -50,7 +51,9 @@ def make_balancer(
 ) -> Balancer:
     """`segmenter` replaces the run's, unless it is empty. So does `test`."""
     test, probes = test or stored.test, probes_by_label(stored.test.probes)
-    regions = [cue for cue in cues if cue not in LOOKS and cue not in probes]
+    conditions = Conditions(test.conditions, test.backdrop, test.seed)
+    under = {cue: conditions.needs_subject[cue] for cue in cues if cue in conditions.needs_subject}
+    regions = [cue for cue in cues if cue not in (*LOOKS, *probes, *under)]
     edits = {cue: [kind.name for kind in test.edits_by_label.get(cue, test.edits)] for cue in regions}
     if without_edit := [cue for cue, names in edits.items() if not names]:
         raise CofError(f"The run's test has no edit for {format_names(without_edit)}, so nothing can remove it.")
@@ -58,7 +61,7 @@ def make_balancer(
     make_editor = partial(rebuild_editor, test, names, stored.lost_functions)
     make_editor()  # An edit that cannot be built is reported before the long work.
 
-    if not regions:  # Looks and probes need no masks.
+    if not regions and not any(under.values()):  # Looks, probes and most conditions need no masks.
         test = test.model_copy(update={"segmenters": [], "subject": None})
     elif as_list(segmenter):
         test = test.model_copy(update={"segmenters": ShortcutTest(segmenters=segmenter).segmenters})
@@ -67,9 +70,9 @@ def make_balancer(
             raise CofError("New concepts would not be the run's cues. Leave out --segmenter, or give discover:RUN.")
     else:
         refuse_lost_functions(test.segmenters, stored.lost_functions)
-    in_data = [cue for cue in cues if cue not in probes]
+    in_data = [cue for cue in cues if cue not in (*probes, *under)]
     sources = read_sources(dataset, Segmentation(test, cached_segmenter), in_data, expected_labels(test.expect))
     masks_are_guesses = any(kind.kind in _PRETRAINED_SEGMENTERS for kind in test.segmenters)
-    only_marks = all(cue_kinds(test).get(cue) in SMALL_KINDS for cue in regions)
+    only_marks = not under and all(cue_kinds(test).get(cue) in SMALL_KINDS for cue in regions)
     guard = SubjectGuard(by_class(sources), expected_labels(test.expect), masks_are_guesses, only_marks)
-    return Balancer(sources, cues, guard, make_editor, test.seed, probes)
+    return Balancer(sources, cues, guard, make_editor, test.seed, probes, conditions if under else None)

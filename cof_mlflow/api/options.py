@@ -337,7 +337,9 @@ class GateOptions(RunOptions, total=False):
 
 
 class BalancingOptions(RunOptions, total=False):
-    label: Annotated[Names, Option("A cue to balance. By default the run's shortcuts.", Group.INPUT, "LABEL", ())]
+    label: Annotated[
+        Names, Option("A cue, or a condition to train for. By default the findings.", Group.INPUT, "LABEL", ())
+    ]
     segmenter: Annotated[
         KindLike | Sequence[KindLike],
         Option("Replaces the run's, as when its stored masks do not cover this data.", Group.INPUT, "KIND[:ARG]", ()),
@@ -353,13 +355,16 @@ class RepairOptions(BalancingOptions, total=False):
     rounds: Annotated[
         int, Option("Train at most N times, as fixed cues uncover others (default 3).", Group.TEST, "N", 3, type=int)
     ]
+    time_budget: Annotated[
+        float | None,
+        Option("After the first stage, start none that would end later than this.", Group.TEST, "MINUTES", type=float),
+    ]
     max_accuracy_loss: Annotated[
-        float,
+        float | None,
         Option(
-            "Register no version whose accuracy on the held-out images is lower by more than this (default 0.15).",
+            "Register no version that loses more held-out accuracy than this, even if that was owed to the shortcut.",
             Group.TEST,
             "SHARE",
-            0.15,
             type=float,
         ),
     ]

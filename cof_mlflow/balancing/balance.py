@@ -21,6 +21,7 @@ from cof_mlflow.cues.erasing import on_backdrop
 from cof_mlflow.cues.looks import LOOKS
 from cof_mlflow.cues.pasting import MaskedImage, give
 from cof_mlflow.cues.probes.overlay import Probe
+from cof_mlflow.cues.under_condition import Conditions
 from cof_mlflow.datasets.dataset import count_classes
 from cof_mlflow.engine.editor import Editor
 from cof_mlflow.imaging.region import RGBImage
@@ -52,10 +53,13 @@ class Balancer:
         make_editor: Callable[[], Editor],
         seed: int,
         probes: Mapping[str, Probe],
+        conditions: Conditions | None = None,
     ) -> None:
         self._guard, self._make_editor, self._seed = guard, make_editor, seed
         self.probes = {label: probe for label, probe in probes.items() if label in cues}
-        labels = [cue for cue in cues if cue not in LOOKS and cue not in probes]
+        self._conditions = conditions
+        self.conditions = [cue for cue in cues if conditions and cue in conditions.needs_subject]
+        labels = [cue for cue in cues if cue not in (*LOOKS, *probes, *self.conditions)]
         self.sources: list[TrainingImage] = []
         self.left_out: list[TrainingImage] = []
         for source in sources:
@@ -105,6 +109,13 @@ class Balancer:
                 region, patch = probe.drawn(image, self._seed, source.image_id, "balancing", variant)
                 image, visible[label], areas[label] = patch.onto(image), source.image_id, region.area
                 replaced = replaced | region.mask
+        if self._conditions and self.conditions and side:  # One at a time, as the model will meet them.
+            name = str(rng_for(self._seed, source.image_id, "condition", variant).choice(self.conditions))
+            kept = tuple(self._guard.expected) if self._conditions.needs_subject[name] else ()
+            if not kept or self._guard.allows(source, self._guard.free(source), ()):
+                masked = MaskedImage(image, source.masks)
+                image = self._conditions.applied(name, masked, kept, source.image_id, variant)[1].onto(image)
+                visible[name] = source.image_id
         return BalancedPicture(image, visible, edits, areas, float(replaced.mean()))
 
     def _taken(self, label: str, image: RGBImage, place: Placement, rng: np.random.Generator) -> tuple[str, RGBImage]:

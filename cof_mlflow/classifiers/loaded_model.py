@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -22,6 +23,7 @@ class LoadedModel:
     device: str = "cpu"
     module: Any = None  # The torch module, from one tensor to the output, which may be converted to ONNX.
     keras_network: Any = None  # For a Keras model, its layers, which a repair trains.
+    device_scope: Callable[[], AbstractContextManager[Any]] = nullcontext  # In which Keras works on the `device`.
     fixed_batch: int | None = None  # The only batch size that the model accepts, if it has one.
     classes: list[str] | None = None
     # A transformers image processor, as a function of a uint8 picture and the options to override; and its class.

@@ -13,7 +13,7 @@ from cof_mlflow._util import disk_cache
 from cof_mlflow._util.files import cache_folder
 from cof_mlflow._util.sheets import as_csv
 from cof_mlflow.api.explanation import Explanation, open_run
-from cof_mlflow.api.repair import RepairFailed
+from cof_mlflow.api.repair_rounds import RepairFailed
 from cof_mlflow.report.cue_tables import frequency_table, table_key
 from cof_mlflow.report.formats import (
     as_json,

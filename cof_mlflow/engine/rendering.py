@@ -1,25 +1,19 @@
 """Makes the picture of a recipe. The trials, the report and `cof show` all get theirs here."""
 
 from collections.abc import Callable
-from functools import cache, cached_property
-
-import numpy as np
-from PIL import Image, ImageOps
 
 from cof_mlflow._util.hashing import rng_for
 from cof_mlflow.config.shortcut_test import ShortcutTest, expected_labels
 from cof_mlflow.core.recipe import Recipe
 from cof_mlflow.core.schema import INPAINT_EDIT, OTHER_BACKDROP_EDIT, Role
-from cof_mlflow.core.segment import SURROUNDINGS, Context, segment_of
-from cof_mlflow.cues.conditions import BACKDROP
+from cof_mlflow.core.segment import SURROUNDINGS, segment_of
 from cof_mlflow.cues.erasing import inpainted, on_backdrop
 from cof_mlflow.cues.looks import LOOKS
 from cof_mlflow.cues.moved_mask import moved
 from cof_mlflow.cues.pasting import MaskedImage, give, swap
 from cof_mlflow.cues.probes import probes_by_label
 from cof_mlflow.cues.probes.overlay import control_of
-from cof_mlflow.datasets import open_dataset
-from cof_mlflow.datasets.dataset import DatasetImage
+from cof_mlflow.cues.under_condition import Conditions
 from cof_mlflow.engine.editor import Editor
 from cof_mlflow.evidence.judging import accepted_cues
 from cof_mlflow.imaging.region import Patch, Region, combined
@@ -32,8 +26,7 @@ class Renderer:
         """`load_source` gives any other image that a recipe takes pixels from."""
         self._seed, self._editor, self._load_source = test.seed, editor, load_source
         self._probes, self._subjects = probes_by_label(test.probes), expected_labels(accepted_cues(test))
-        self._conditions = {one.name: one for one in test.conditions}
-        self._built, self._backdrop = cache(lambda name: self._conditions[name].build()), test.backdrop
+        self._conditions = Conditions(test.conditions, test.backdrop, test.seed)
 
     def render(self, recipe: Recipe, image: MaskedImage) -> Change:
         """The region of the image that changes, and its new pixels. Raises `EditError` if an edit fails."""
@@ -41,8 +34,10 @@ class Renderer:
             case Role.SEGMENT | Role.MOVED_MASK | Role.SET | Role.SET_STEP:
                 members = recipe.members or [(recipe.segment or 0, recipe.label, recipe.edit)]
                 return combined(image.image, [self._edited(recipe, image, *member) for member in members])
-            case Role.CONDITION | Role.CONDITION_CONTROL:
-                return self._condition(recipe, image)
+            case Role.CONDITION:
+                return self._conditions.applied(recipe.label, image, recipe.kept, recipe.image_id)
+            case Role.CONDITION_CONTROL:
+                return self._region(recipe._replace(role=Role.SWAP, label=SURROUNDINGS), image)
             case Role.PROBE | Role.PROBE_CONTROL:
                 seed = self._seed, recipe.image_id
                 drawn = self._probes[recipe.label].drawn(image.image, *seed)
@@ -54,25 +49,6 @@ class Renderer:
         if recipe.role == Role.MOVED_MASK:
             region = moved(region, rng_for(self._seed, recipe.image_id, int(number)))
         return region, self._editor.patch(edit, image.image, segment_of(label, region), recipe.image_id, int(number))
-
-    def _condition(self, recipe: Recipe, image: MaskedImage) -> Change:
-        if recipe.role == Role.CONDITION_CONTROL:
-            return self._region(recipe._replace(role=Role.SWAP, label=SURROUNDINGS), image)
-        pixels, region, image = image.image, Region.whole(image.image), image.around(recipe.kept)
-        if recipe.kept and SURROUNDINGS not in image.labels:
-            return region, Patch(region.window, pixels)
-        region = image.region(SURROUNDINGS) if recipe.kept else region
-        context = Context(recipe.image_id, rng_for(self._seed, recipe.image_id, recipe.label))
-        if recipe.label == BACKDROP:
-            photo = self._backdrops[context.rng.integers(len(self._backdrops))].load()
-            changed = np.asarray(ImageOps.fit(Image.fromarray(photo), pixels.shape[1::-1]))
-        else:
-            changed = self._built(recipe.label)(pixels, segment_of(recipe.label, region), context=context)
-        return region, region.patch(pixels, changed[region.window])
-
-    @cached_property
-    def _backdrops(self) -> list[DatasetImage]:
-        return open_dataset(self._backdrop).items if self._backdrop else []
 
     def _look(self, recipe: Recipe, image: MaskedImage) -> Change:
         assert recipe.look_value is not None

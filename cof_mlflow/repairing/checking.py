@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from scipy.special import logit
 
 from cof_mlflow._util.errors import CofError, EditError, ImageError
 from cof_mlflow._util.progress import progress
@@ -15,7 +14,7 @@ from cof_mlflow.repairing.pictures import Pictures
 from cof_mlflow.repairing.trainer import Floats, Link, Trainer
 
 Classes = NDArray[np.bool_]
-_BATCH_SIZE, _LEAST_PROBABILITY = 32, 1e-7
+_BATCH_SIZE = 32
 
 
 class _Pair(NamedTuple):
@@ -33,6 +32,7 @@ class SetAsideCheck:
         self._pictures, self._link, self._threshold = pictures, link, threshold
         self._prepared: list[NDArray[Any]] = []
         self._pairs: dict[str, list[_Pair]] = defaultdict(list)
+        self._unedited: dict[int, Classes] = {}  # The true classes, by the number of the picture.
         by_id = {source.image_id: source for source in pictures.balancer.sources}
         with progress("Preparing the check", len(pictures.aside)) as advance:
             for source in pictures.aside:
@@ -42,10 +42,10 @@ class SetAsideCheck:
                     continue
                 finally:
                     advance()
-        for cue in pictures.balancer.regions:
-            if cue.label not in self._pairs:
+        for label in (*(cue.label for cue in pictures.balancer.regions), *pictures.balancer.conditions):
+            if label not in self._pairs:
                 raise CofError(
-                    f"'{cue.label}' could be placed in none of the {len(pictures.aside)} images that were set aside. "
+                    f"'{label}' could be placed in none of the {len(pictures.aside)} images that were set aside. "
                     "Give more training images, and the subject tight masks."
                 )
 
@@ -56,13 +56,12 @@ class SetAsideCheck:
     def measure(self, trainer: Trainer) -> pd.DataFrame:
         """By cue: its `sway`, and the accuracy `with_cue`, `without_cue` and in the `worst_class` under either.
 
-        The old model has usually trained on these images, and is so sure of them that few predictions change. So
-        `score_shift` says how far the cue moves the log odds, as a share of their usual size. `sure_sway` is the
-        sway less its standard error.
+        `sure_sway` is the sway less its standard error, and `unedited` the accuracy on the photos as they are.
         """
         scores, rows = self._scores(trainer), {}
-        odds = logit(scores.astype(float).clip(_LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY))
         given = scores >= (scores.max(1, keepdims=True) if self._threshold is None else self._threshold)
+        is_right = given[list(self._unedited)] == np.array(list(self._unedited.values()))
+        unedited = (is_right.all(axis=1) if self._threshold is None else is_right).mean()
         for label, pairs in self._pairs.items():
             with_cue, without_cue, truth, of_donor = map(np.array, zip(*pairs, strict=True))
             change = given[with_cue].astype(int) - given[without_cue]
@@ -81,13 +80,14 @@ class SetAsideCheck:
                 "sure_sway": (sways - errors).max(),
                 **dict(zip(("with_cue", "without_cue"), is_right.mean((1, 2)), strict=True)),
                 "worst_class": by_class.min(),
-                "score_shift": np.abs(odds[with_cue] - odds[without_cue]).mean() / max(1, np.abs(odds).mean()),
+                "unedited": unedited,
             }
         return pd.DataFrame(rows).T
 
     def _add_pairs(self, source: TrainingImage, by_id: dict[str, TrainingImage]) -> None:
         balancer, image, truth = self._pictures.balancer, source.item.load(), self._pictures.classes_of(source)
-        if balancer.regions or balancer.probes:
+        self._unedited[self._add(image)] = truth
+        if balancer.regions or balancer.probes or balancer.conditions:
             both = [balancer.picture(source, image, side) for side in (0, 1)]
             numbers = [self._add(picture.pixels) for picture in both]
             for label in sorted(both[0].donors.keys() ^ both[1].donors.keys()):

@@ -1,13 +1,11 @@
-"""Which cues a repair takes on, and whether they are gone afterwards."""
-
-from collections.abc import Collection
+"""Which cues a repair takes on."""
 
 from cof_mlflow.config.shortcut_test import ShortcutTest, concepts_by_label, discover_of, expected_labels, probe_labels
 from cof_mlflow.core.schema import TRAINING_EDIT
 from cof_mlflow.core.segment import SMALL_KINDS, SURROUNDINGS, CueKind
 from cof_mlflow.datasets.dataset import Dataset
 from cof_mlflow.engine.fitting import fit_test
-from cof_mlflow.evidence.verdict import FINDINGS, Verdict, Verdicts
+from cof_mlflow.evidence.verdict import FINDINGS, Verdicts
 
 _NEVER_THE_SUBJECT = (CueKind.ARTEFACT, CueKind.LOOK, CueKind.PROBE)
 
@@ -18,6 +16,11 @@ def repairable(verdicts: Verdicts, test: ShortcutTest) -> list[str]:
     return [label for label in findings if test.expect or _is_not_the_subject(verdicts, label)]
 
 
+def in_the_data_first(cues: list[str], test: ShortcutTest) -> list[str]:
+    """A probe often only resembles a cue that the data has, and goes with it. If not, a later round takes it on."""
+    return [cue for cue in cues if cue not in probe_labels(test)] or cues
+
+
 def _is_not_the_subject(verdicts: Verdicts, label: str) -> bool:
     """Nor is a small thing that the training images have, and that hardly any held-out image has."""
     row, kind = verdicts.labels.set_index("label").loc[label], verdicts.kinds.get(label)
@@ -25,12 +28,6 @@ def _is_not_the_subject(verdicts: Verdicts, label: str) -> bool:
         kind == CueKind.DETAIL and row["evidence_edit"] == TRAINING_EDIT and 4 * row["images"] < row["copies"]
     )
     return kind in _NEVER_THE_SUBJECT or bool(is_only_trained_on)
-
-
-def suspected_marks_and_looks(verdicts: Verdicts, test: ShortcutTest) -> list[str]:
-    """They would hold the new version back at the gate, and balancing them risks nothing of the subject."""
-    labels = (label for label in _probable(verdicts, test.tolerance) if label not in expected_labels(test.expect))
-    return [label for label in labels if verdicts.kinds.get(label) in _NEVER_THE_SUBJECT]
 
 
 def with_marks_behind_probes(cues: list[str], test: ShortcutTest, training: Dataset) -> tuple[list[str], ShortcutTest]:
@@ -51,14 +48,3 @@ def with_backgrounds_joined(cues: list[str], test: ShortcutTest) -> list[str]:
     concepts, expected = concepts_by_label(test), expected_labels(test.expect)
     backgrounds = [label for label, one in concepts.items() if one.kind == CueKind.BACKGROUND and label not in expected]
     return list(dict.fromkeys(SURROUNDINGS if expected and cue in backgrounds else cue for cue in cues))
-
-
-def still_swaying(verdicts: Verdicts, cues: Collection[str], tolerance: float) -> list[str]:
-    swaying = (*verdicts.named(*FINDINGS), *_probable(verdicts, tolerance))
-    return [label for label in swaying if label in cues]
-
-
-def _probable(verdicts: Verdicts, tolerance: float) -> list[str]:
-    """The suspected cues, but for those whose interval is merely wide. Those need more images, and no training."""
-    rows = verdicts.labels[verdicts.labels["verdict"] == Verdict.SUSPECTED]
-    return list(rows.loc[rows["effect"] - rows["control"] > tolerance, "label"])

@@ -20,6 +20,8 @@ def check_trainable(folder: Path) -> None:
         estimator = mlflow.sklearn.load_model(str(folder))
         if isinstance(estimator, MLPClassifier) and estimator.activation == "relu":
             return
+    if "peft_adaptor" in flavours.get("transformers", {}):
+        raise cannot_repair("it is a PEFT adapter. Log the model that its `merge_and_unload()` gives, and repair that")
     if not flavours.keys() & (_TORCH | _KERAS):
         own = [name for name in flavours if name != "python_function"] or ["pyfunc"]
         raise cannot_repair(
@@ -34,7 +36,7 @@ def open_trainer(classifier: Classifier, folder: Path) -> Trainer:
     if model.flavour in _KERAS:
         from cof_mlflow.repairing.keras_trainer import KerasTrainer
 
-        return KerasTrainer(model.keras_network, folder)
+        return KerasTrainer(model.keras_network, folder, model.device_scope)
     settings = Model.load(folder).flavors[model.flavour]
     if model.flavour in _TORCH:
         from cof_mlflow.repairing.torch_trainer import TorchTrainer

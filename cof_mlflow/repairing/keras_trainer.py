@@ -1,6 +1,8 @@
 """Trains a Keras model, on whichever backend it runs."""
 
-from collections.abc import Iterable, Iterator
+import tempfile
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -9,29 +11,33 @@ import keras
 import numpy as np
 from numpy.typing import NDArray
 
+from cof_mlflow.repairing.saved_files import replace_members
 from cof_mlflow.repairing.trainer import PAIR_WEIGHT, Batch, Floats, Head, Link, cannot_repair
 
-_FILES = ("model.keras", "model.h5")
+_FILES, _WEIGHTS = ("model.keras", "model.h5"), "model.weights.h5"
 
 
 class KerasTrainer:
-    def __init__(self, network: Any, folder: Path) -> None:
+    def __init__(self, network: Any, folder: Path, scope: Callable[[], AbstractContextManager[Any]]) -> None:
+        """`scope` gives the context in which Keras works on the chosen device."""
         files = [file for name in _FILES for file in folder.glob(f"data/{name}")]
         if network is None or not files:
             raise cannot_repair("it was logged as an exported graph, without its Keras layers")
-        self._network, self._file = network, files[0].relative_to(folder)
-        self._layers = [layer for layer in _all_layers(network) if layer.weights and not hasattr(layer, "layers")]
+        self._network, self._file, self._scope = network, files[0].relative_to(folder), scope
+        self._layers = [layer for layer in _all_layers(network) if _has_own_weights(layer)]
         if not self._layers:
             raise cannot_repair("it has no weights that could be trained")
 
     def outputs(self, inputs: NDArray[Any]) -> Floats:
-        outputs = self._network.predict_on_batch(inputs)
+        with self._scope():
+            outputs = self._network.predict_on_batch(inputs)
         if not isinstance(outputs, np.ndarray):
             raise cannot_repair("it has several outputs, and training one would change the others")
         return outputs.reshape(len(inputs), -1).astype(np.float32)
 
     def features(self, inputs: NDArray[Any]) -> Floats | None:
-        features = self._body and self._body.predict_on_batch(inputs)
+        with self._scope():
+            features = self._body and self._body.predict_on_batch(inputs)
         return features.astype(np.float32) if features is not None and features.ndim == 2 else None
 
     def head(self) -> Head:
@@ -54,16 +60,24 @@ class KerasTrainer:
         self._network.trainable = True
         for layer in self._layers:  # A frozen batch normalisation also keeps its statistics.
             layer.trainable = layer in trained and not isinstance(layer, keras.layers.BatchNormalization)
-        wrapper, optimiser = keras.Sequential([self._network]), keras.optimizers.AdamW(rates[0], global_clipnorm=1.0)
-        wrapper.compile(optimiser, partial(_losses, link=link))
-        for batch, rate in zip(batches, rates, strict=False):
-            optimiser.learning_rate = rate
-            wrapper.train_on_batch(*batch)
-        for layer, is_trainable in as_found:  # A model comes before its layers, whose setting it overwrites.
+        with self._scope():
+            optimiser = keras.optimizers.AdamW(rates[0], global_clipnorm=1.0)
+            (wrapper := keras.Sequential([self._network])).compile(optimiser, partial(_losses, link=link))
+            for batch, rate in zip(batches, rates, strict=False):
+                optimiser.learning_rate = rate
+                wrapper.train_on_batch(*batch)
+        for layer, is_trainable in as_found:  # A block comes before its layers, whose setting it overwrites.
             layer.trainable = is_trainable
 
-    def save(self, folder: Path) -> None:
-        self._network.save(folder / self._file)
+    def save(self, folder: Path) -> bool:
+        """The configuration stays, because an older Keras cannot read the one that a newer Keras writes."""
+        if (file := folder / self._file).suffix != ".keras":
+            self._network.save(file)
+            return False
+        with tempfile.TemporaryDirectory(prefix="cof-") as scratch:
+            self._network.save_weights(weights := Path(scratch, _WEIGHTS))
+            replace_members(file, {_WEIGHTS: weights.read_bytes()})
+        return True
 
     @cached_property
     def _body(self) -> Any:
@@ -87,7 +101,11 @@ def _losses(targets: Any, outputs: Any, link: Link) -> Any:
     return entropy(targets, outputs, from_logits) + 2 * PAIR_WEIGHT * from_twin
 
 
-def _all_layers(layer: Any) -> Iterator[Any]:
-    yield layer
-    for inner in getattr(layer, "layers", ()):
-        yield from _all_layers(inner)
+def _all_layers(layer: Any) -> list[Any]:
+    """Each block comes before its layers. Only this private method also finds those inside a custom layer."""
+    inner = layer._flatten_layers(include_self=False, recursive=False)
+    return [layer, *(one for block in inner for one in _all_layers(block))]
+
+
+def _has_own_weights(layer: Any) -> bool:
+    return len(layer.weights) > len({id(weight) for inner in _all_layers(layer)[1:] for weight in inner.weights})

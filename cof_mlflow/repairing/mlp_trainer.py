@@ -52,13 +52,14 @@ class MlpTrainer:
                 square += (1 - _DECAYS[1]) * (gradient**2 - square)
                 part -= rate * mean / (1 - _DECAYS[0] ** step) / (np.sqrt(square / (1 - _DECAYS[1] ** step)) + 1e-8)
 
-    def save(self, folder: Path) -> None:
+    def save(self, folder: Path) -> bool:
         options = {
             key: value for key in ("serialization_format", "skops_trusted_types") if (value := self._settings.get(key))
         }
         with tempfile.TemporaryDirectory() as scratch:
             mlflow.sklearn.save_model(self._network, scratch, pip_requirements=["scikit-learn"], **options)
             shutil.copyfile(Path(scratch, name := self._settings["pickled_model"]), folder / name)
+        return False
 
     def _layer_inputs(self, inputs: NDArray[Any]) -> list[Floats]:
         values = [inputs]

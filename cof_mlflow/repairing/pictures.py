@@ -14,6 +14,7 @@ from cof_mlflow._util.hashing import digest, rng_for
 from cof_mlflow.balancing.balance import Balancer
 from cof_mlflow.balancing.sources import TrainingImage, by_class
 from cof_mlflow.classifiers.classifier import Classifier
+from cof_mlflow.core.segment import SURROUNDINGS
 from cof_mlflow.imaging.region import RGBImage
 from cof_mlflow.repairing.trainer import Batch, Floats
 
@@ -64,11 +65,20 @@ class Pictures:
         return np.isin(np.arange(self._classifier.class_count), [self._class_ids[name] for name in names])
 
     def _pair(self, source: TrainingImage, variant: int) -> tuple[TrainingImage, list[NDArray[Any]]] | None:
+        """A model that sees only new surroundings, or only blurred or grainy pictures, forgets real photos.
+
+        So there one of the two is the photo. With any other cue, one is nearly the photo anyway.
+        """
         try:
-            image = source.item.load()
-            return source, [
-                self.prepared(self.balancer.picture(source, image, side, variant).pixels) for side in (0, 1)
-            ]
+            image, rng = source.item.load(), rng_for(self._seed, source.image_id, "unedited", variant)
+            changes_much = any(look.is_one_way for look in self.balancer.looks)
+            changes_much |= any(cue.label == SURROUNDINGS for cue in self.balancer.regions)
+            unedited = rng.integers(2) if changes_much else None
+            pair = (
+                image if side == unedited else self.balancer.picture(source, image, side, variant).pixels
+                for side in (0, 1)
+            )
+            return source, list(map(self.prepared, pair))
         except (EditError, ImageError):
             return None
 

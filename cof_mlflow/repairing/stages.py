@@ -1,5 +1,6 @@
-"""Trains more and more of a model, and stops as soon as no cue sways it."""
+"""Trains more and more of a model, and stops at the first stage that works."""
 
+import time
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -10,92 +11,110 @@ from numpy.typing import NDArray
 from cof_mlflow._util.log import logger
 from cof_mlflow._util.progress import progress
 from cof_mlflow.classifiers.classifier import Classifier
+from cof_mlflow.engine.estimate import duration
 from cof_mlflow.repairing.checking import SetAsideCheck
 from cof_mlflow.repairing.last_layer import refit
 from cof_mlflow.repairing.pictures import Pictures
 from cof_mlflow.repairing.trainer import Batch, Link, Trainer
 
-# On the images that were set aside. The last layer alone must also leave the scores still: it keeps the features with
-# which the old model has learned those images by heart, so their predictions flatter it.
-MAX_SWAY, _MAX_SCORE_SHIFT = 0.05, 0.05
+MAX_SWAY = 0.05  # On the images that were set aside.
 _NOISE = 0.03  # In accuracy. A deeper stage is kept unless it is worse by more.
-_LAST_LAYER = "the last layer"
 _LEAST_STEPS, _EPOCHS, _WARM_UP = 90, 3, 0.2
 _MAX_FEATURE_BYTES = 1 << 30
 
 
-class _Stage(NamedTuple):
+class Stage(NamedTuple):
     name: str
-    share: float  # Of the layers, from the end.
+    share: float  # Of the layers, from the end. With 0, the last layer is refitted.
     rate: float  # The highest learning rate.
 
 
-_DEEPER_STAGES = (_Stage("the last block", 0.25, 1e-3), _Stage("the whole network", 1, 2e-4))
-_STAGE_NAMES = [_LAST_LAYER, *(stage.name for stage in _DEEPER_STAGES)]
+STAGES = (Stage("the last layer", 0, 0), Stage("the last block", 0.25, 1e-3), Stage("the whole network", 1, 2e-4))
 
 
 class Fitted(NamedTuple):
     """`before` and `after` are what `SetAsideCheck.measure` returns."""
 
-    trained: str  # As in "the last layer".
+    stage: Stage  # The deepest that the weights have been through.
     before: pd.DataFrame
     after: pd.DataFrame
     weights: list[NDArray[Any]]
+    is_exhausted: bool  # Whether no deeper stage is left to try.
 
 
-def fit(trainer: Trainer, classifier: Classifier, pictures: Pictures, earlier: Fitted | None) -> Fitted:
-    """Leaves the trainer with the weights of the best stage, which is the last unless training went astray.
+def fit(
+    trainer: Trainer, classifier: Classifier, pictures: Pictures, earlier: Fitted | None, deadline: float
+) -> Fitted:
+    """Leaves the trainer, which comes with the old model's weights, with those of the best stage.
 
-    The trainer comes with the old model's weights. Training goes on from those of an `earlier` round, if there is one.
+    After an `earlier` round, training goes on from its weights, and for the same cues deeper. The first stage
+    always runs. A later one runs only if it would end before the `deadline`, which is a time of `time.monotonic`.
     """
-    gives_probabilities = classifier.output_kind == "probabilities"
     width = trainer.outputs(pictures.collate([pictures.prepared(pictures.training[0].item.load())] * 2)).shape[1]
-    link = Link(classifier.threshold is not None or width == 1, gives_probabilities)
+    link = Link(classifier.threshold is not None or width == 1, classifier.output_kind == "probabilities")
     check = SetAsideCheck(pictures, link, classifier.threshold)
     before, best = check.measure(trainer), None
+    has_head = _has_plain_head(trainer, check.example, link, 2 * len(pictures.training))
+    first = STAGES.index(earlier.stage) + 1 if earlier and earlier.before.index.equals(before.index) else 0
+    seconds = _estimate(trainer, pictures, width, STAGES[max(first, not has_head) :] or STAGES[-1:])
     trainer.set_weights(start := earlier.weights if earlier else trainer.weights())
-    for name in _train_in_stages(trainer, pictures, link, width, check.example):
+    for stage in seconds:
+        if best and time.monotonic() + seconds[stage] > deadline:
+            logger.info(f"The time budget leaves no room to train {stage.name}.")
+            break
+        _train(trainer, pictures, stage, link, width)
         after = check.measure(trainer)
         sway, accuracy = after["sway"].max(), balanced_accuracy(after)
-        logger.info(f"After training {name}, the cues sway up to {sway:.0%}, and the accuracy is {accuracy:.0%}.")
+        logger.info(f"After training {stage.name}, the sway is up to {sway:.0%}, and the accuracy {accuracy:.0%}.")
         if best is None or accuracy - sway >= best[0] - _NOISE:
-            deepest = max(name, earlier.trained if earlier else name, key=_STAGE_NAMES.index)
-            best = accuracy - sway, Fitted(deepest, before, after, trainer.weights())
+            deepest = max(stage, earlier.stage if earlier else stage, key=STAGES.index)
+            best = accuracy - sway, Fitted(deepest, before, after, trainer.weights(), False)
         # A last layer that could only give up on its features would pass no gradient on to the layers before it.
         trainer.set_weights(best[1].weights if best[0] > balanced_accuracy(before) - before["sway"].max() else start)
         # A model that has only forgotten its cue, and cannot yet see its subject, is not swayed either.
-        is_accurate = accuracy >= balanced_accuracy(before) - _NOISE
-        is_still = name != _LAST_LAYER or after["score_shift"].max() <= _MAX_SCORE_SHIFT
-        if is_accurate and is_still and after["sure_sway"].max() <= MAX_SWAY:
+        if after["sure_sway"].max() <= MAX_SWAY and accuracy >= before["unedited"].max() - 2 * _NOISE:
             break
     assert best is not None
     trainer.set_weights(best[1].weights)
-    return best[1]
+    return best[1]._replace(is_exhausted=STAGES[-1] in (stage, best[1].stage))
 
 
 def balanced_accuracy(measured: pd.DataFrame) -> float:
     return float(measured[["with_cue", "without_cue"]].to_numpy().mean())
 
 
-def _train_in_stages(
-    trainer: Trainer, pictures: Pictures, link: Link, width: int, example: NDArray[Any]
-) -> Iterator[str]:
-    """Yields each stage's name once it is done."""
-    if _has_plain_head(trainer, example, link, 2 * len(pictures.training)):
-        parts = [
-            batch._replace(inputs=trainer.features(batch.inputs))  # type: ignore[arg-type]
-            for batch in _batches(pictures, "Refitting the last layer", range(1), width)
-        ]
-        examples = Batch(*map(np.concatenate, zip(*parts, strict=True)))
-        trainer.set_head(refit(examples, link, has_bias=trainer.head().bias is not None))
-        yield _LAST_LAYER
-    epochs = max(_EPOCHS, -(-_LEAST_STEPS // pictures.batches_per_epoch))
-    for number, stage in enumerate(_DEEPER_STAGES):
-        numbers = range(1 + number * epochs, 1 + (number + 1) * epochs)
+def _epochs(pictures: Pictures, stage: Stage) -> int:
+    return max(_EPOCHS, -(-_LEAST_STEPS // pictures.batches_per_epoch)) if stage.share else 1
+
+
+def _estimate(trainer: Trainer, pictures: Pictures, width: int, stages: tuple[Stage, ...]) -> dict[Stage, float]:
+    """Each stage's seconds, from the time of one batch. The backward pass takes about twice the forward pass."""
+    started = time.monotonic()
+    batches, drawn = next(pictures.epoch(0, width)), time.monotonic()
+    for batch in batches:
+        trainer.outputs(batch.inputs)
+    drawing, forward = drawn - started, time.monotonic() - drawn
+    seconds = {
+        stage: _epochs(pictures, stage) * pictures.batches_per_epoch * (drawing + forward * (1 + 2 * stage.share))
+        for stage in stages
+    }
+    cheapest, *others = seconds.values()
+    more = f" If that is not enough, deeper layers take about {duration(sum(others))} more." if others else ""
+    logger.info(f"Training {stages[0].name} takes about {duration(cheapest)}.{more} The test follows.")
+    return seconds
+
+
+def _train(trainer: Trainer, pictures: Pictures, stage: Stage, link: Link, width: int) -> None:
+    epochs, first = _epochs(pictures, stage), 1_000 * STAGES.index(stage)  # Each stage gets other pictures.
+    batches = _batches(pictures, f"Training {stage.name}", range(first, first + epochs), width)
+    if stage.share:
         done = (np.arange(steps := epochs * pictures.batches_per_epoch) + 0.5) / steps
         rates = stage.rate * np.minimum(done / _WARM_UP, (1 - done) / (1 - _WARM_UP))
-        trainer.train(_batches(pictures, f"Training {stage.name}", numbers, width), rates.tolist(), stage.share, link)
-        yield stage.name
+        trainer.train(batches, rates.tolist(), stage.share, link)
+    else:
+        parts = [batch._replace(inputs=trainer.features(batch.inputs)) for batch in batches]  # type: ignore[arg-type]
+        examples = Batch(*map(np.concatenate, zip(*parts, strict=True)))
+        trainer.set_head(refit(examples, link, has_bias=trainer.head().bias is not None))
 
 
 def _has_plain_head(trainer: Trainer, example: NDArray[Any], link: Link, pictures: int) -> bool:

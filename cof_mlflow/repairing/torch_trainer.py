@@ -1,7 +1,6 @@
 """Trains a PyTorch or transformers model: a pickled module, an exported (pt2) program, or a pretrained folder."""
 
 import importlib
-import shutil
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -12,12 +11,13 @@ from numpy.typing import NDArray
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
-from cof_mlflow.classifiers.flavours.pt2_archive import archive_for_cpu
 from cof_mlflow.classifiers.loaded_model import LoadedModel
-from cof_mlflow.repairing.trainer import PAIR_WEIGHT, Batch, Floats, Head, Link, cannot_repair
+from cof_mlflow.repairing.pt2_weights import write_weights
+from cof_mlflow.repairing.trainer import LOGIT_PAIR_WEIGHT, PAIR_WEIGHT, Batch, Floats, Head, Link, cannot_repair
 
 _LEAST_PROBABILITY = 1e-30  # A larger one would take the gradient from the pictures that are most surely wrong.
 _MAX_GRADIENT_NORM = 1.0
+_PRETRAINED_WEIGHTS = ("*.safetensors*", "pytorch_model*")
 
 
 class _Trace(TorchFunctionMode):
@@ -48,7 +48,7 @@ class TorchTrainer:
             raise cannot_repair("it is a TorchScript program")
         if model.flavour == "transformers" and not (folder / settings.get("model_binary", "none")).is_dir():
             raise cannot_repair("its weights were not logged with it, but only their place on a hub")
-        self._as_found = [(one.dtype, one.requires_grad) for one in self._parameters]
+        self._as_found = [(one.dtype, one.requires_grad) for one in self._tensors()]
         if not isinstance(self._module, torch.fx.GraphModule):  # A graph has its types built in.
             self._module.float()  # Half precision would lose small steps.
 
@@ -88,7 +88,7 @@ class TorchTrainer:
         trained = self._parameters if share == 1 else in_order[-max(2, round(share * len(in_order))) :]
         for parameter in self._parameters:
             parameter.requires_grad_(any(parameter is one for one in trained))
-        optimiser = torch.optim.AdamW(trained)
+        optimiser = torch.optim.AdamW(trained, foreach=True)
         for batch, rate in zip(batches, rates, strict=False):
             optimiser.param_groups[0]["lr"] = rate
             optimiser.zero_grad()
@@ -97,26 +97,37 @@ class TorchTrainer:
             optimiser.step()
         optimiser.zero_grad()
 
-    def save(self, folder: Path) -> None:
-        """The module goes to the CPU and back, so that the new version loads on any machine."""
-        dtypes = [one.dtype for one in self._parameters]
-        self._module.to("cpu")
-        for parameter, (dtype, requires_grad) in zip(self._parameters, self._as_found, strict=True):
-            parameter.data, parameter.requires_grad = parameter.data.to(dtype), requires_grad
-        if self._model.flavour == "transformers":
-            shutil.rmtree(pretrained := folder / self._settings["model_binary"])
+    def save(self, folder: Path) -> bool:
+        """The module goes to the CPU and to its own types, and back, so that it loads wherever the old one did."""
+        in_training = [(one.dtype, one.requires_grad) for one in self._tensors()]
+        self._set_up("cpu", self._as_found)
+        try:
+            return self._write(folder)
+        finally:
+            self._set_up(self._model.device, in_training)
+
+    def _write(self, folder: Path) -> bool:
+        if self._model.flavour == "transformers":  # The configuration stays, as a newer one may not load in its place.
+            for pattern in _PRETRAINED_WEIGHTS:
+                for file in (pretrained := folder / self._settings["model_binary"]).glob(pattern):
+                    file.unlink()
+            configuration = (pretrained / "config.json").read_bytes()
             self._module.network.save_pretrained(pretrained)
-        elif (archive := (data := folder / self._settings["model_data"]) / "model.pt2").is_file():
-            program = torch.export.load(archive_for_cpu(archive) or archive)
-            for name, parameter in self._module.named_parameters(remove_duplicate=False):
-                program.state_dict[name].data.copy_(parameter.data)
-            torch.export.save(program, archive)
-        else:
-            pickler = importlib.import_module((data / "pickle_module_info.txt").read_text(encoding="utf-8"))
-            torch.save(self._module, data / "model.pth", pickle_module=pickler)
-        self._module.to(self._model.device)
-        for parameter, dtype in zip(self._parameters, dtypes, strict=True):
-            parameter.data = parameter.data.to(dtype)
+            (pretrained / "config.json").write_bytes(configuration)
+            return True
+        if (archive := (data := folder / self._settings["model_data"]) / "model.pt2").is_file():
+            return write_weights(archive, dict(self._module.named_parameters(remove_duplicate=False)))
+        pickler = importlib.import_module((data / "pickle_module_info.txt").read_text(encoding="utf-8"))
+        torch.save(self._module, data / "model.pth", pickle_module=pickler)
+        return False
+
+    def _tensors(self) -> list[torch.Tensor]:
+        return [one for one in (*self._module.parameters(), *self._module.buffers()) if one.is_floating_point()]
+
+    def _set_up(self, device: str, states: list[tuple[torch.dtype, bool]]) -> None:
+        self._module.to(device)
+        for tensor, (dtype, requires_grad) in zip(self._tensors(), states, strict=True):
+            tensor.data, tensor.requires_grad = tensor.data.to(dtype), requires_grad
 
     def _parts(self, inputs: NDArray[Any]) -> list[torch.Tensor]:
         """A program that was exported for one batch size gets parts of that size, the last filled with repeats."""
@@ -144,7 +155,10 @@ def _loss(outputs: torch.Tensor, batch: Batch, link: Link) -> torch.Tensor:
         losses = functional.cross_entropy(outputs, targets, reduction="none")
     scores = outputs.sigmoid() / outputs.shape[1] if link.is_sigmoid else outputs.softmax(1)
     divergences = ((scores[::2] - scores[1::2]) * (outputs[::2] - outputs[1::2])).sum(1)  # Kullback-Leibler, both ways.
-    return (losses * weights).mean() + PAIR_WEIGHT * (divergences * weights[::2]).mean()
+    gaps = outputs[::2] - outputs[1::2]
+    squares = (gaps**2).mean(1) if link.is_sigmoid else ((gaps - gaps.mean(1, keepdim=True)) ** 2).sum(1)
+    of_pairs = PAIR_WEIGHT * divergences + LOGIT_PAIR_WEIGHT * squares
+    return (losses * weights).mean() + (of_pairs * weights[::2]).mean()
 
 
 def _as_array(tensor: Any) -> Floats:

@@ -14,6 +14,9 @@ Floats = NDArray[np.float32]
 # The weight, beside the cross-entropy, of the divergence between the answers to an image's two pictures. They differ
 # only in the cues, so this penalises any sway directly.
 PAIR_WEIGHT = 0.5
+# In PyTorch, the same for the squared difference of their logits. A deep model is so sure of its training images that
+# the divergence vanishes there, while the cue still moves the logits, and so turns new images.
+LOGIT_PAIR_WEIGHT = 0.1
 
 
 class Batch(NamedTuple):
@@ -62,8 +65,8 @@ class Trainer(Protocol):
     def train(self, batches: Iterable[Batch], rates: list[float], share: float, link: Link) -> None:
         """Trains the last `share` of the layers, at the next rate for each batch. Batch statistics stay as they are."""
 
-    def save(self, folder: Path) -> None:
-        """Replaces the weights in a copy of the model's folder, and leaves all else as it is."""
+    def save(self, folder: Path) -> bool:
+        """Replaces the weights in a copy of the model's folder. False if that meant writing the whole model anew."""
 
 
 def cannot_repair(reason: str) -> CofError:

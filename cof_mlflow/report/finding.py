@@ -229,7 +229,7 @@ class Conclusion:
             text = "Look at the subject in the report. Correct it with `cof subject`, or confirm it:"
             command, flags = "review", f"--expect {SUBJECT}" + " --out scan.yaml" * (not self._keeps_review)
         elif verdict == Verdict.SHORTCUT or kinds == {CueKind.PROBE}:
-            text = "Train the shortcut away. For a model that it cannot train, `cof augment` balances the data."
+            text = "Train the shortcut away with this command, or balance your own training data with `cof augment`:"
             command, flags = "repair", "--data TRAINING_IMAGES"
         elif verdict == Verdict.RELIED_ON:
             text = "A model should rely on its subject. Look at the report's pictures, and accept each legitimate cue:"
@@ -237,6 +237,8 @@ class Conclusion:
             flags += "" if self._keeps_review else f" --out {'scan' if self._verdicts.kinds else 'test'}.yaml"
         elif verdict == Verdict.SUSPECTED and (bound := cue_sways(self._verdicts)["bound"].get(label)) is not None:
             more = "a higher `control_calls` in the test file" if self._run.out_of_budget else "more images like these"
+            if not self._run.out_of_budget and pd.notna(needed := self.concerns[0].more_images):
+                more = f"about {needed:,.0f} {more}"
             text = f"To settle it, run the test again with {more}. Or look at the pictures, and accept the risk:"
             command, flags = "review", f"--allow {shlex.quote(f'{label}={rounded_up(bound):g}')} --reason WHY"
         elif not self._verdicts.controlled:

@@ -84,7 +84,11 @@ def _sway(row: Any) -> str:
     if pd.isna(value):
         return ""
     return f"{value:z.0%}" + (
-        "" if pd.isna(low) or is_true(row.too_rare) else f" ({100 * low:z.0f} to {100 * high:z.0f})"
+        ""
+        if pd.isna(low)
+        else " (few copies)"
+        if is_true(row.too_rare)
+        else f" ({100 * low:z.0f} to {100 * high:z.0f})"
     )
 
 

@@ -1,9 +1,12 @@
 """Says what a repair changed."""
 
+from typing import Any
+
 import pandas as pd
 
 from cof_mlflow.core.segment import LOOK_PREFIX
 from cof_mlflow.evidence.verdict import CONCERNS, FINDINGS, Verdict, Verdicts
+from cof_mlflow.repairing.judging import UNCHANGED
 from cof_mlflow.report.cue_tables import sway_cell
 from cof_mlflow.report.formats import as_text
 from cof_mlflow.report.summary_text import wrapped
@@ -24,28 +27,33 @@ def describe_changes(changes: pd.DataFrame, images: int) -> str:
     return f"{as_text(pd.DataFrame(cells))}\n\n{wrapped(note)}"
 
 
-def describe_test(cues: list[str], before: Verdicts, after: Verdicts, accuracies: list[float | None]) -> str:
-    """What the held-out images say of the new model. `accuracies` are the old and the new model's on them."""
+def describe_loss(row: Any) -> str:
+    """`row` is one of `accuracy_changes`."""
+    where = "on the held-out images" if row.Index == UNCHANGED else f"under '{row.Index}'"
+    return f"Accuracy {where} {'falls' if row.change < 0 else 'goes'} from {row.baseline:.1%} to {row.candidate:.1%}."
+
+
+def describe_test(cues: list[str], before: Verdicts, after: Verdicts, accuracies: pd.DataFrame) -> str:
+    """What the held-out images say of the new model, and what is left. `accuracies` are by `accuracy_changes`."""
     sentences = [
         f"'{cue}' was {_verdict(before, cue)}, and is now {_verdict(after, cue)}."
         if cue in before.named(*CONCERNS)
         else f"'{cue}' was repaired too, and is now {_verdict(after, cue)}."
         for cue in cues
+        if cue not in accuracies.index
     ]
-    sentences[0] = f"On the held-out images, {sentences[0]}"
-    old, new = accuracies
-    if old is not None and new is not None:
-        sentences.append(f"Accuracy on them goes from {old:.1%} to {new:.1%}.")
-        if new < old:
-            sentences.append("A small fall is usual, because the shortcut still gives the class away there.")
-    if left := [label for label in after.named(*FINDINGS) if label not in cues]:
+    for row in accuracies[accuracies.index.isin([UNCHANGED, *cues])].itertuples():
+        sentences.append(describe_loss(row))
+        if row.Index == UNCHANGED and row.change < 0 and not set(cues).isdisjoint(before.named(*CONCERNS)):
+            sentences.append("A fall is usual, because the shortcut still gives the class away there.")
+    if left := after.named(*FINDINGS):
         sentences.append(
-            f"It still relies on {quoted(left)}. Accept its subject with `cof review --expect`, and repair it again "
-            "for the rest."
+            f"It still relies on {quoted(left)}. Accept what is legitimate with `cof review --expect`, and repair the "
+            "new version for the rest."
         )
     if suspected := [label for label in after.named(Verdict.SUSPECTED) if label not in cues]:
         sentences.append(f"The test suspects {quoted(suspected)}.")
-    return wrapped(" ".join(sentences))
+    return " ".join(sentences)
 
 
 def _verdict(verdicts: Verdicts, cue: str) -> str:

@@ -28,6 +28,7 @@ def _overview_as_text(summary: Summary) -> Iterator[str]:
     for row in summary.overview:
         start = f"  {row.kind:18}" + (f"{row.verdict:14}{row.sway:21}" if row.verdict else "")
         yield wrapped(row.detail, start) or start.rstrip()
+    yield "  The sway is the share of images whose prediction a cue changes, beyond what a control edit does."
 
 
 def summary_as_text(summary: Summary, points: list[Point], *, brief: bool = False) -> str:

@@ -51,7 +51,7 @@ def _load_on_device(
         with scope():
             return wrapped.forward(batch)
 
-    return replace(wrapped, forward=forward, device=device)
+    return replace(wrapped, forward=forward, device=device, device_scope=scope)
 
 
 def _wrap_model(loaded: Any, model: Model, flavour: str) -> LoadedModel:

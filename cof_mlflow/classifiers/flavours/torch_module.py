@@ -19,7 +19,8 @@ def wrap_torch_module(torch: Any, module: Any, flavour: str, **model_fields: Any
         tensor = torch.from_numpy(batch).to(device)
         if weights is not None and tensor.is_floating_point():
             tensor = tensor.to(weights.dtype)
-        with torch.inference_mode(), _full_precision(torch) if "cuda" in device else nullcontext():
+        # What a model such as BEiT caches under `inference_mode` could not be used to train it afterwards.
+        with torch.no_grad(), _full_precision(torch) if "cuda" in device else nullcontext():
             return module(tensor)
 
     batch_size = 8 if device == "cpu" else 64  # Larger batches do not fit in a CPU's cache.

@@ -47,6 +47,7 @@ class Look:
         imitate: For a look that comes in several kinds, gives the change to the kind that a thumbnail has. It also
             takes the seed of any randomness in the change.
         one_way: 1 or -1 if only a rise or only a fall can be made in any picture. Lost detail does not come back.
+        returns_from: The least value from which a one-way look can still be raised, as faded colours can.
     """
 
     name: str
@@ -59,6 +60,7 @@ class Look:
     excerpt: Callable[[RGBImage], RGBImage] = thumbnail
     imitate: Callable[[RGBImage, int], Change] | None = None
     one_way: int = 0
+    returns_from: float = np.inf
 
     @property
     def label(self) -> str:

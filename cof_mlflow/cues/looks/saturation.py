@@ -20,5 +20,13 @@ def _change(image: RGBImage, strength: float) -> RGBImage:
 
 
 SATURATION = Look(
-    "saturation", "the strength of the colours", "greyer", "more colourful", _measure, _change, (-1, 2.5), one_way=-1
+    "saturation",
+    "the strength of the colours",
+    "greyer",
+    "more colourful",
+    _measure,
+    _change,
+    (-1, 2.5),
+    one_way=-1,
+    returns_from=0.02,
 )
