@@ -336,18 +336,10 @@ def test_one_summary_is_in_the_terminal_the_report_the_model_card_and_the_regist
     printed = cof("explain", "--model", f"models:/{name}/1", *flags)[1]
     run = load_run(f"models:/{name}/1")
     open_report(page, run)
-    sentences = [
-        run.finding,
-        *page.locator("#summary dd:not(:has(ul, code)), #summary li, #summary code").all_text_contents(),
-    ]
-    assert page.locator("#summary dt").all_text_contents() == [
-        "Evidence",
-        "How sure",
-        "Consequence",
-        "Expected",
-        "Not tested",
-        "Next",
-    ]
+    points = page.locator("#overview + .points, #summary .points")
+    sentences = [run.finding, *points.locator("dd:not(:has(ul, code)), li, code").all_text_contents()]
+    headings = ["Next", "Evidence", "How sure", "Consequence", "Expected", "Not tested"]
+    assert points.locator("dt").all_text_contents() == headings
     assert "sways 100% of the" in run.finding and "(95% interval" in run.finding
     places = artifact(run, "model_card.md").read_text(), client.get_model_version(name, "1").description
     for text in (" ".join(printed.split()), *(markdown_words(place)[0] for place in places)):

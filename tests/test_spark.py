@@ -115,7 +115,7 @@ class TestOnACluster:
         (tmp_path / "plugin.py").write_text(PLUGIN)
         (tmp_path / "doomed").touch()
         options = {"data": write_scenes(tmp_path / "many", 80), "segmenter": "python:plugin.py:corner", "edit": "noise"}
-        options["test"] = ShortcutTest(probes=["date"])
+        options["test"] = ShortcutTest(probes=["date"], conditions=["noise"])
         read_by_driver, head = set(), S3Object.head
         monkeypatch.setattr(S3Object, "head", lambda self, length: read_by_driver.add(self.path) or head(self, length))
         shared = explain(model, **options | {"data": s3.upload(options["data"])}, spark=spark, no_samples=True)
@@ -128,7 +128,7 @@ class TestOnACluster:
 
         local = explain(model, **options)
         assert len({mlflow.get_run(run.run_id).inputs.dataset_inputs[0].dataset.digest for run in (shared, local)}) == 1
-        assert set(local.results["role"]) == set(Role) - {Role.SET, Role.SET_STEP}
+        assert set(local.results["role"]) == set(Role) - {Role.SET, Role.SET_STEP, Role.CONDITION_CONTROL}
         for table in ("results", "images", "segments"):
             pd.testing.assert_frame_equal(getattr(shared, table), getattr(local, table))
 
