@@ -162,3 +162,20 @@ def test_the_summary_begins_with_the_answer():
         "but the subject comes from an image of another class."
     )
     assert [row["kind"] for row in summary["overview"]] == ["Surroundings", "Light and colour", "Worst condition"]
+
+
+def test_a_model_that_fails_under_a_condition_is_wrong_there():
+    def model(batch):
+        return np.where(batch[:, 12:20, 12:20, 1].mean(axis=(1, 2))[:, None] > 150, sound(batch), np.nan)
+
+    test = rule_test(("animal",), conditions=["dim light", "blur"], edits="hue", classifier={"classes": NAMES})
+    failing = explain(model, IMAGES, test=test, true_classes=SPECIES.astype(str), preprocess="raw", size=32)
+    assert by_name(failing).loc["dim light", "accuracy"] == 0 and "over_drop" in codes(gate(failing, max_drop=0.05))
+
+
+def test_backdrops_are_compared_only_if_their_photos_are_the_same_and_the_gate_says_so():
+    Image.new("RGB", (9, 9), (20, 20, 20)).save("belt.png")
+    baseline = run(sound, [], backdrop="belt.png")
+    assert codes(gate(run(needs_a_pale_ground, [], backdrop="belt.png"), baseline=baseline))[-1] == "worse_condition"
+    Image.new("RGB", (9, 9), (200, 200, 200)).save("belt.png")
+    assert "Accuracy under backdrop against" in str(gate(run(sound, [], backdrop="belt.png"), baseline=baseline))

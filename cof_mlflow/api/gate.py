@@ -10,6 +10,7 @@ from cof_mlflow.api.explanation import Explanation, open_model_run, open_own_run
 from cof_mlflow.api.options import GateOptions
 from cof_mlflow.config.rates import rates_by_label
 from cof_mlflow.evidence.verdict import FINDINGS
+from cof_mlflow.gating.baseline import unpaired_conditions
 from cof_mlflow.gating.decision import Policy, check_run
 from cof_mlflow.gating.reasons import Code, Outcome, Reason, gravest
 from cof_mlflow.report.gate_result import Check, checks_of, gate_as_html, gate_as_text
@@ -93,6 +94,9 @@ def gate(candidate: str | Explanation, **options: Unpack[GateOptions]) -> GateRe
     has_training = bool(run.summary.training_location)
     scope = describe_scope(run.tables, run.verdicts, run.test, run.missing_classes, has_training=has_training)
     scope.tested.extend(f"The worst condition is {describe_condition(row)}." for row in run.conditions[:1].itertuples())
+    if baseline is not None and (unpaired := unpaired_conditions(baseline, run)):
+        need = "Both runs need true classes, and the same condition."
+        scope.not_tested.insert(0, f"Accuracy under {format_names(unpaired, 12)} against the baseline's. {need}")
     if not no_shortcuts and (findings := run.verdicts.named(*FINDINGS)):
         named = format_names(findings)
         scope.not_tested.insert(0, f"The run's findings, for lack of --no-shortcuts: it relies on {named}.")

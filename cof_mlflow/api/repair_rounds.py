@@ -21,7 +21,7 @@ from cof_mlflow.datasets.dataset import Dataset
 from cof_mlflow.engine.compute import RunResults, compute_results
 from cof_mlflow.engine.preflight import class_warnings, example_images, true_class_ids
 from cof_mlflow.evidence.sways import cue_sways
-from cof_mlflow.evidence.verdict import FINDINGS
+from cof_mlflow.evidence.verdict import CONCERNS
 from cof_mlflow.gating.evidence import check_predictions
 from cof_mlflow.repairing.cues import repairable, with_backgrounds_joined, with_marks_behind_probes
 from cof_mlflow.repairing.data import check_classes_match, check_pixels_differ
@@ -107,8 +107,8 @@ class Rounds:
     def _why_refused(self, done: Round) -> str | None:
         stored, accuracies = self._stored, done.accuracies
         if not has_helped(done.cues, stored, done.results, accuracies):
-            left = [cue for cue in done.cues if cue in done.results.verdicts.named(*FINDINGS)]
-            problem = f"still relies on {quoted(left)}" if left else f"is no more accurate under {quoted(done.cues)}"
+            left = [cue for cue in done.cues if cue in done.results.verdicts.named(*CONCERNS)]
+            problem = f"still relies on {quoted(left)}" if left else f"is not clearly better under {quoted(done.cues)}"
             return f"The model {problem} on the held-out images."
         if balanced_accuracy(done.fitted.after) < balanced_accuracy(done.fitted.before) - _MAX_BALANCED_LOSS:
             return "The model has become less accurate even where the cue is of no use."

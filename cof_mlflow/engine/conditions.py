@@ -1,7 +1,7 @@
 """Chooses the pictures that measure a test's conditions."""
 
 from cof_mlflow._util.errors import CofError, EditError, ImageError
-from cof_mlflow._util.hashing import rng_for
+from cof_mlflow._util.hashing import path_digest, rng_for
 from cof_mlflow._util.log import logger
 from cof_mlflow.config.shortcut_test import ShortcutTest, discover_of, expected_labels, has_whole_subject
 from cof_mlflow.core.recipe import Recipe
@@ -58,8 +58,9 @@ def condition_recipes(test: ShortcutTest, facts: CueFacts) -> list[Recipe]:
         ]
     if test.backdrop and not with_subject:
         logger.warning("No image has a mask of the subject, so the backdrop is not measured.")
+    edit = f"photos {path_digest(test.backdrop)[:12]}" if test.backdrop else ""
     for image in with_subject[: _PICTURES // 2] if test.backdrop else ():
-        change = Recipe(pool.image_id(image), Role.CONDITION, BACKDROP, CONDITION_EDIT, kept=kept)
+        change = Recipe(pool.image_id(image), Role.CONDITION, BACKDROP, edit, kept=kept)
         classmate_id = pool.image_id(pool.like(image, SURROUNDINGS))
         recipes += [change, change._replace(role=Role.CONDITION_CONTROL, source_id=classmate_id)]
     return recipes

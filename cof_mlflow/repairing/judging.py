@@ -9,7 +9,7 @@ from cof_mlflow.core.segment import SURROUNDINGS
 from cof_mlflow.engine.compute import RunResults
 from cof_mlflow.evidence.questions import Experiment
 from cof_mlflow.evidence.sways import sway_changes
-from cof_mlflow.evidence.verdict import FINDINGS
+from cof_mlflow.evidence.verdict import FINDINGS, Verdict
 from cof_mlflow.gating.findings import Run
 from cof_mlflow.tables.comparison import changes, paired_answers
 from cof_mlflow.tables.conditions import condition_changes
@@ -47,8 +47,12 @@ def accuracy_changes(old: Run, new: RunResults) -> pd.DataFrame:
 
 
 def has_helped(cues: Collection[str], old: Run, new: RunResults, accuracies: pd.DataFrame) -> bool:
-    """Whether some cue is no finding any more or sways clearly less, or accuracy has risen under such a condition."""
+    """Whether some cue has lost its verdict or sways clearly less, or accuracy is clearly higher under a condition.
+
+    A cue that `--label` names, and that the old run did not even suspect, only has to be no finding.
+    """
     conditions = accuracies[accuracies.index.isin(cues)]
     lower = set(sway_changes(old.verdicts, new.verdicts).query("high < 0")["label"])
-    left = set(new.verdicts.named(*FINDINGS)) - lower
-    return bool((conditions["change"] > 0).any() or set(cues).difference(conditions.index, left))
+    still_suspected = set(old.verdicts.named(Verdict.SUSPECTED)).intersection(new.verdicts.named(Verdict.SUSPECTED))
+    left = still_suspected.union(new.verdicts.named(*FINDINGS)) - lower
+    return bool((conditions["low"] > 0).any() or set(cues).difference(conditions.index, left))

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from cof_mlflow.config.shortcut_test import ShortcutTest
+from cof_mlflow.core.prediction import MODEL_FAILED
 from cof_mlflow.core.schema import TRANSPLANT_EDIT, Role
 from cof_mlflow.core.segment import SURROUNDINGS
 from cof_mlflow.cues.conditions import BACKDROP, OTHER_SURROUNDINGS
@@ -35,6 +36,11 @@ def condition_outcomes(run: RunTables, test: ShortcutTest) -> pd.DataFrame:
 
     def outcomes(piece: Piece) -> pd.DataFrame:
         results = piece.results
+        # A picture on which the model fails is one that it gets wrong.
+        has_failed = (results["role"] == Role.CONDITION) & results["error"].str.startswith(MODEL_FAILED, na=False)
+        results = results.assign(
+            error=results["error"].mask(has_failed), counterfactual=results["counterfactual"].mask(has_failed, True)
+        )
         controls = results[(results["role"] == Role.CONDITION_CONTROL) & results["error"].isna()]
         rows = condition_rows(results, test)
         rows, controls = (with_rightness(one, piece.images) for one in (rows.assign(label=rows["condition"]), controls))
@@ -48,7 +54,7 @@ def condition_outcomes(run: RunTables, test: ShortcutTest) -> pd.DataFrame:
         rows = rows.assign(baseline=rows["is_right_control"].fillna(rows["was_right"]), candidate=rows["is_right"])
         rows = rows.dropna(subset=["baseline", "candidate"]).rename(columns={"counterfactual": "changed"})
         columns = dict.fromkeys(["baseline", "candidate", "changed"], bool)
-        return rows[["label", "image_id", *columns]].astype(columns)
+        return rows[["label", "edit", "image_id", *columns]].astype(columns)
 
     return with_units(run.gather(outcomes).reset_index(drop=True), run)
 
@@ -95,8 +101,8 @@ def condition_changes(runs: list[tuple[RunTables, ShortcutTest]]) -> pd.DataFram
     shared = [one.name for one in before.conditions if one.name in {other.name for other in after.conditions}]
     definitions = [{one.name: one.model_dump(mode="json") for one in test.conditions} for _, test in runs]
     shared = [name for name in shared if definitions[0][name] == definitions[1][name]]
-    shared += [BACKDROP] * (before.backdrop is not None and before.backdrop == after.backdrop)
+    shared.append(BACKDROP)  # Its `edit` holds a digest of the photos, so only the same ones pair.
     old, new = (condition_outcomes(*run) for run in runs)
-    pairs = old[["label", "image_id"]].assign(baseline=old["candidate"]).merge(new.drop(columns="baseline"))
+    pairs = old[["label", "edit", "image_id"]].assign(baseline=old["candidate"]).merge(new.drop(columns="baseline"))
     has_truth = all(run.images["correct"].notna().any() for run, _ in runs)
     return changes(pairs[pairs["label"].isin(shared) & has_truth], together=True)
