@@ -1,12 +1,14 @@
 """Registers a repaired model's folder as the next version of its parent's model."""
 
 import json
+from contextlib import suppress
 from pathlib import Path
 from uuid import uuid4
 
 from mlflow import MlflowClient
 from mlflow.entities import LoggedModelOutput, LoggedModelStatus
 from mlflow.entities.model_registry import ModelVersion
+from mlflow.exceptions import MlflowException
 from mlflow.models import Model
 
 from cof_mlflow.tracking.errors import mlflow_errors
@@ -18,6 +20,7 @@ def check_may_register(parent: ModelVersion) -> None:
     """Setting a tag needs the same right as adding a version, so its lack shows before the training."""
     with mlflow_errors(f"add a version to the model {parent.name}"):
         MlflowClient().set_model_version_tag(parent.name, parent.version, _TRIED_TAG, "true")
+    with suppress(MlflowException):  # Removing it needs the right to delete, which a repair does not.
         MlflowClient().delete_model_version_tag(parent.name, parent.version, _TRIED_TAG)
 
 
