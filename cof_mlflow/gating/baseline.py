@@ -39,9 +39,8 @@ def check_baseline(baseline: Run, candidate: Run) -> Iterator[Reason]:
         for row in judged.to_dict("records")
     ]
     worse += [Reason(Code.WORSE_ACCURACY, **row) for row in changes(answers).query("high < 0").to_dict("records")]
-    if all(run.test.conditions or run.test.backdrop for run in (baseline, candidate)):
-        under = condition_changes([(run.tables, run.test) for run in (baseline, candidate)])
-        worse += [Reason(Code.WORSE_CONDITION, **row) for row in under.query("high < 0").to_dict("records")]
+    under = condition_changes([(run.tables, run.test) for run in (baseline, candidate)])
+    worse += [Reason(Code.WORSE_CONDITION, **row) for row in under.query("high < 0").to_dict("records")]
     yield from worse or uncertain or [Reason(Code.NO_WORSE, images=count, has_accuracy=not answers.empty)]
 
 
@@ -49,6 +48,4 @@ def unpaired_conditions(baseline: Run, candidate: Run) -> list[str]:
     """Those that either run measured, and in which the two cannot be compared."""
     runs = baseline, candidate
     names = {name for run in runs for name in run.conditions["condition"]}
-    if all(len(run.conditions) for run in runs):
-        names -= set(condition_changes([(run.tables, run.test) for run in runs])["label"])
-    return sorted(names)
+    return sorted(names.difference(condition_changes([(run.tables, run.test) for run in runs])["label"]))

@@ -40,10 +40,8 @@ def owed_to(cues: Collection[str], run: Run, trials: pd.DataFrame, areas: pd.Dat
 
 def accuracy_changes(old: Run, new: RunResults) -> pd.DataFrame:
     """As `changes`, by `label`: for the images as they are, and under each condition."""
-    tables = [changes(paired_answers(old.tables, new.tables))]
-    if new.test.conditions or new.test.backdrop:
-        tables.append(condition_changes([(old.tables, old.test), (new.tables, new.test)]))
-    return pd.concat(tables).set_index("label")
+    under = condition_changes([(old.tables, old.test), (new.tables, new.test)])
+    return pd.concat([changes(paired_answers(old.tables, new.tables)), under]).set_index("label")
 
 
 def has_helped(cues: Collection[str], old: Run, new: RunResults, accuracies: pd.DataFrame) -> bool:

@@ -39,6 +39,8 @@ class Pictures:
             count = min(math.ceil(share * len(members)), len(members) - 1)
             self.aside += members[:count]
             self.training += members[count:]
+        has_surroundings = any(cue.label == SURROUNDINGS for cue in balancer.regions)
+        self._keeps_photos = has_surroundings or any(look.is_one_way for look in balancer.looks)
         self._class_sizes = Counter(source.item.true_class for source in self.training)
 
     @property
@@ -71,9 +73,7 @@ class Pictures:
         """
         try:
             image, rng = source.item.load(), rng_for(self._seed, source.image_id, "unedited", variant)
-            changes_much = any(look.is_one_way for look in self.balancer.looks)
-            changes_much |= any(cue.label == SURROUNDINGS for cue in self.balancer.regions)
-            unedited = rng.integers(2) if changes_much else None
+            unedited = rng.integers(2) if self._keeps_photos else None
             pair = (
                 image if side == unedited else self.balancer.picture(source, image, side, variant).pixels
                 for side in (0, 1)

@@ -58,6 +58,11 @@ def wrapped(text: str, start: str = "") -> str:
     return wrapper.fill(printable(text))
 
 
+def artifact_address(run_id: str, path: str) -> str:
+    """From any page of MLflow's, to the file itself."""
+    return "get-artifact?" + urlencode({"path": path, "run_uuid": run_id})
+
+
 def summary_as_markdown(summary: Summary, run_id: str | None, *, brief: bool = False) -> str:
     """With `brief`, it has only the answer and the next step. With a `run_id`, MLflow shows the picture."""
     parts = [f"**{markdown_text(summary.answer or summary.finding)}**"]
@@ -65,7 +70,7 @@ def summary_as_markdown(summary: Summary, run_id: str | None, *, brief: bool = F
         parts.append((as_ui_markdown if run_id else as_markdown)(overview_cells(summary)))
         parts.append(markdown_text(summary.finding))
     if summary.has_picture and run_id and not brief:
-        address = "get-artifact?" + urlencode({"path": FINDING_PICTURE, "run_uuid": run_id})
+        address = artifact_address(run_id, FINDING_PICTURE)
         parts.append(f"![An example, as in the run's {FINDING_PICTURE}]({address})")
     if points := [point for point in summary.points if not brief or (summary.answer and point.command)]:
         parts.append("\n".join(map(_point_as_markdown, points)))

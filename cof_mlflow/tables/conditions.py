@@ -15,6 +15,7 @@ from cof_mlflow.tables.selection import explained_images, with_rightness
 from cof_mlflow.tables.statistics import ratio_interval
 
 COLUMNS = ["condition", "images", "accuracy", "change", "low", "high", "worst_class", "changed"]
+_PAIR_TYPES = {"label": str, "image_id": str, "baseline": bool, "candidate": bool, "unit_size": float}
 
 
 def condition_rows(results: pd.DataFrame, test: ShortcutTest) -> pd.DataFrame:
@@ -97,12 +98,12 @@ def conditions_by_group(run: RunTables, test: ShortcutTest, conditions: pd.DataF
 
 def condition_changes(runs: list[tuple[RunTables, ShortcutTest]]) -> pd.DataFrame:
     """As `changes`, from the first run's accuracy under each condition that both tests define alike to the second's."""
-    (_, before), (_, after) = runs
-    shared = [one.name for one in before.conditions if one.name in {other.name for other in after.conditions}]
-    definitions = [{one.name: one.model_dump(mode="json") for one in test.conditions} for _, test in runs]
-    shared = [name for name in shared if definitions[0][name] == definitions[1][name]]
+    has_truth = all(run.images["correct"].notna().any() for run, _ in runs)
+    if not (has_truth and all(test.conditions or test.backdrop for _, test in runs)):
+        return changes(pd.DataFrame(columns=list(_PAIR_TYPES)).astype(_PAIR_TYPES))
+    before, after = ({one.name: one.model_dump(mode="json") for one in test.conditions} for _, test in runs)
+    shared = [name for name in before if before[name] == after.get(name)]
     shared.append(BACKDROP)  # Its `edit` holds a digest of the photos, so only the same ones pair.
     old, new = (condition_outcomes(*run) for run in runs)
     pairs = old[["label", "edit", "image_id"]].assign(baseline=old["candidate"]).merge(new.drop(columns="baseline"))
-    has_truth = all(run.images["correct"].notna().any() for run, _ in runs)
-    return changes(pairs[pairs["label"].isin(shared) & has_truth], together=True)
+    return changes(pairs[pairs["label"].isin(shared)], together=True)

@@ -2,7 +2,6 @@
 
 import re
 from itertools import chain
-from urllib.parse import urlencode
 
 from cof_mlflow._util.errors import format_names
 from cof_mlflow._util.hashing import digest
@@ -15,7 +14,7 @@ from cof_mlflow.report.formats import markdown_text
 from cof_mlflow.report.gate_text import describe_standing
 from cof_mlflow.report.run_page import FULL_TABLE
 from cof_mlflow.report.summary import HEADLINE_ROWS
-from cof_mlflow.report.summary_text import describe_data, summary_as_markdown, table_as_markdown
+from cof_mlflow.report.summary_text import artifact_address, describe_data, summary_as_markdown, table_as_markdown
 from cof_mlflow.report.wording import count, time_of, with_name
 from cof_mlflow.tracking.history import ORIGINS_TAG, STANDING_TAG, HistoryReader
 from cof_mlflow.tracking.links import REPORT, link
@@ -164,7 +163,7 @@ def _section(run: StoredRun, rows: int, brief: bool, *, is_gated: bool) -> str:
     }
     facts += [f"[{name}]({link(run.page, path)})" for name, path in pages.items()]
     # MLflow's frame is too narrow on a phone. The downloaded file opens by itself, and needs no network.
-    facts.append(f"[report as a file](get-artifact?{urlencode({'path': 'report.html', 'run_uuid': run.run_id})})")
+    facts.append(f"[report as a file]({artifact_address(run.run_id, 'report.html')})")
     if run.comparison_page:
         facts.append(f"[comparison]({link(run.comparison_page, REPORT)})")
     parts = [" · ".join(facts), summary_as_markdown(summary, run.run_id, brief=brief), table_as_markdown(summary, rows)]
