@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image
 from rule_models import judged, scenes, species_of
+from scipy import ndimage
 from sklearn.datasets import load_sample_image
 
 from cof_mlflow import CofError, ShortcutTest
@@ -31,6 +32,7 @@ def test_a_control_has_the_area_and_the_contrast_of_its_probe(name):
     assert other.change(image, control) * other.area == pytest.approx(
         region.change(image, patch) * region.area, rel=0.15
     )
+    assert (other.mask & ~ndimage.maximum_filter(region.mask, 21)).sum() == 0  # It does not stray over the subject.
     assert np.abs(control.pixels - patch.pixels.astype(int)).mean() > 2
     assert np.array_equal(patch.pixels, BUILT_IN[name].drawn(image, 0)[1].pixels)
     for shape in ((1, 1), (3, 500), (500, 3)):
@@ -52,8 +54,8 @@ def test_a_probe_finds_a_shortcut_that_no_image_shows():
 
 def test_a_model_that_any_mark_disturbs_gets_no_finding():
     def model(batch):
-        corners = batch[:, 22:25].astype(int)
-        return np.where((corners.max((1, 2, 3)) > 135) | (batch[:, :9].min((1, 2, 3)) < 45), 1, animal(batch))
+        top = batch[:, :9]
+        return np.where((top.max((1, 2, 3)) > 135) | (top.min((1, 2, 3)) < 45), 1, animal(batch))
 
     run = judged(model, scenes(SPECIES), probes=["frame", "letterbox"])
     assert run.results.tables.results.query("role == 'probe'")["counterfactual"].sum() > 20

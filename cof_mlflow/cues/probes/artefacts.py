@@ -45,10 +45,11 @@ def latin_text(canvas: Image.Image, rng: Random) -> None:
 
 
 def chinese_text(canvas: Image.Image, rng: Random) -> None:
-    """Two lines across the middle."""
-    first = rng.uniform(0.34, 0.44)
-    for line, text in enumerate(rng.choice(_CHINESE, 2, replace=False)):
-        _watermark(canvas, str(text), first + 0.22 * line * min(canvas.size) / canvas.height, rng)
+    """Two lines, above and below the middle. Across it they hide the subject, and turn up to half of a sound model's
+    answers for a class.
+    """
+    for side, text in zip((-1, 1), rng.choice(_CHINESE, 2, replace=False), strict=True):
+        _watermark(canvas, str(text), 0.5 + side * rng.uniform(0.33, 0.38) * min(canvas.size) / canvas.height, rng)
 
 
 def logo(canvas: Image.Image, rng: Random) -> None:

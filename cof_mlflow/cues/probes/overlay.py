@@ -38,14 +38,16 @@ def control_of(image: RGBImage, probe: Patch, *seed: object) -> tuple[Region, Pa
     """A change of the same area and contrast in the same part of the picture, without the probe's shape or colour.
 
     How much the probe changed each pixel is cut into tiles, which are shuffled and turned. Each tile then darkens a
-    light part of the picture by that much, or lightens a dark one.
+    light part of the picture by that much, or lightens a dark one. The tiles stay where the probe lay: scattered over
+    the subject they would turn most answers by themselves, and so hide whatever the probe does.
     """
     original, rng = image[probe.window].astype(np.float32), rng_for("control", *seed)
     contrast = np.abs(probe.pixels - original).mean(axis=2)
     side = min(max(2, min(image.shape[:2]) // _TILES_ACROSS), *contrast.shape)
     tiles = _tiles(contrast, side)
-    shuffled = rng.permutation(tiles.reshape(-1, side, side))
-    tiles[:] = np.reshape([np.rot90(tile, int(rng.integers(4))) for tile in shuffled], tiles.shape)
+    is_changed = tiles.any(axis=(2, 3))
+    if is_changed.any():
+        tiles[is_changed] = [np.rot90(tile, int(rng.integers(4))) for tile in rng.permutation(tiles[is_changed])]
     grey = original.mean(axis=2)
     _tiles(grey, side)[:] = _tiles(grey, side).mean(axis=(2, 3), keepdims=True)
     changed = original + np.where(grey > 127, -contrast, contrast)[..., None]
