@@ -54,4 +54,6 @@ $(BIN)/python:
 
 .venv/.dev: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet -e ".[dev]"
+	@# Its own requirements hold opencv-python, which would overwrite the headless build.
+	$(BIN)/python -m pip install --quiet --no-deps ultralytics ultralytics-thop
 	@touch $@ .venv/.core

@@ -143,7 +143,9 @@ def _as_published(folder: Folder, data: Path, rng: Random) -> tuple[list[str], S
     if folder.task == "bar":  # Its test split has each action in unusual places.
         sets["fair"] = photos(sorted(data.glob("bar/test/*/*")))
     if folder.task == "trash":
-        sets["dark backdrop"] = [photo._replace(image=_on_dark_belt(photo.image)) for photo in unseen]
+        sets["dark backdrop"] = [
+            photo._replace(image=on_dark_belt(photo.image, names[photo.class_id])) for photo in unseen
+        ]
     if folder.task == "chest":
         held_out = [photo._replace(subject=_box_mask(folder, len(photo.image))) for photo in held_out]
     return names, {"train": train, "holdout": held_out}, sets
@@ -155,8 +157,20 @@ def _box_mask(folder: Folder, side: int) -> np.ndarray:
     return mask
 
 
-def _on_dark_belt(image: np.ndarray) -> np.ndarray:
-    """TrashNet's backdrop is a sheet of white card: the smooth, pale area that reaches the picture's border."""
+def on_dark_belt(image: np.ndarray, material: str) -> np.ndarray:
+    """TrashNet's backdrop is a smooth sheet of card, so an object is the convex hull of the picture's edges.
+
+    Cardboard is smooth too. Around it, the backdrop is the pale area that reaches the picture's border.
+    """
+    if material != "cardboard":
+        edges = cv2.Canny(cv2.GaussianBlur(image, (0, 0), 1.2), 25, 60) > 0
+        pieces = ndimage.label(ndimage.binary_dilation(edges, iterations=3))[0]
+        sizes = np.bincount(pieces.ravel())
+        is_large = edges & (sizes >= 0.15 * sizes[1:].max(initial=0))[pieces]
+        hull = np.zeros(edges.shape, np.uint8)
+        if is_large.any():
+            cv2.fillConvexPoly(hull, cv2.convexHull(np.argwhere(is_large)[:, ::-1].astype(np.int32)), 1)
+        return np.where(hull[..., None], image, np.uint8(40))
     grey = cv2.GaussianBlur(cv2.cvtColor(image, cv2.COLOR_RGB2GRAY), (0, 0), 1).astype(float)
     is_smooth = ndimage.morphological_gradient(grey, 3) < 7
     is_pale = (grey > 110) & (np.ptp(image, axis=2) < 45)

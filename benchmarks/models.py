@@ -45,7 +45,7 @@ def train_models(folder: Folder, path: Path, seed: int) -> dict[str, torch.nn.Mo
 def _trained(splits: list[Path], seed: int, varies_light: bool) -> torch.nn.Module:
     files = [file for split in splits for file in sorted(split.glob("*/*"))]
     names, classes = np.unique([file.parent.name for file in files], return_inverse=True)
-    images, targets = _pixels(np.stack([for_model(read(file)) for file in files])), torch.from_numpy(classes)
+    images, targets = as_pixels(np.stack([for_model(read(file)) for file in files])), torch.from_numpy(classes)
     torch.manual_seed(seed)
     network = timm.create_model("hf_hub:timm/resnet18.a1_in1k", pretrained=True, num_classes=len(names))
     network = network.to(memory_format=torch.channels_last).train()
@@ -93,30 +93,30 @@ def measure(network: torch.nn.Module, path: Path) -> dict[str, Any]:
     with np.load(path / "unseen.npz") as stored:
         unseen = dict(stored)
     sets = [name for name in unseen if f"{name} classes" in unseen]
-    right = {name: _answers(network, _pixels(unseen[name]))[0] == unseen[f"{name} classes"] for name in sets}
-    pixels, classes = _pixels(unseen["usual"]), unseen["usual classes"]
-    right |= {name: _answers(network, change(pixels))[0] == classes for name, change in LIGHTS.items()}
+    right = {name: answers(network, as_pixels(unseen[name]))[0] == unseen[f"{name} classes"] for name in sets}
+    pixels, classes = as_pixels(unseen["usual"]), unseen["usual classes"]
+    right |= {name: answers(network, change(pixels))[0] == classes for name, change in LIGHTS.items()}
     sides = [classes == 0, classes == 1] if classes.max() == 1 else [classes >= 0]  # Ten classes have too few each.
     losses = [right["usual"][side].mean() - right[name][side].mean() for name in LIGHTS for side in sides]
-    accuracy = {name: round(float(answers.mean()), 3) for name, answers in right.items()}
+    accuracy = {name: round(float(own.mean()), 3) for name, own in right.items()}
     sways = {"sway": _net_pull(network, unseen), "light_sway": float(max(losses))}
     return {name: round(sway, 3) for name, sway in sways.items()} | {"accuracy": accuracy}
 
 
 def _net_pull(network: torch.nn.Module, unseen: Unseen) -> float:
-    (without, count), (with_cue, _) = (_answers(network, _pixels(unseen[name])) for name in ("own", "other"))
+    (without, count), (with_cue, _) = (answers(network, as_pixels(unseen[name])) for name in ("own", "other"))
     target = (unseen["own classes"] + 1) % count
     return float((with_cue == target).mean() - (without == target).mean())
 
 
 @torch.inference_mode()
-def _answers(network: torch.nn.Module, pixels: torch.Tensor) -> tuple[np.ndarray, int]:
+def answers(network: torch.nn.Module, pixels: torch.Tensor) -> tuple[np.ndarray, int]:
     """Each picture's class, and the number of classes."""
     logits = torch.cat([network(_normalised(batch)) for batch in pixels.split(50)])
     return logits.argmax(dim=1).numpy(), logits.shape[1]
 
 
-def _pixels(images: np.ndarray) -> torch.Tensor:
+def as_pixels(images: np.ndarray) -> torch.Tensor:
     return torch.from_numpy(images).permute(0, 3, 1, 2) / 255
 
 

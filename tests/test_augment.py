@@ -17,6 +17,7 @@ from sklearn.metrics import roc_auc_score
 from cof_mlflow import CofError, Segment, ShortcutTest, augment, balancing_transform, cof_table, explain, gate
 from cof_mlflow._util.hashing import path_digest
 from cof_mlflow.balancing.looks import ORDER
+from cof_mlflow.balancing.subjects import SubjectGuard
 from cof_mlflow.cues.looks import LOOKS
 from cof_mlflow.datasets import open_dataset
 
@@ -289,3 +290,12 @@ def test_the_transform_balances_in_another_process_and_writes_nothing(found, tmp
     assert np.array_equal(outputs[0], outputs[1]) and np.array_equal(outputs[0], outputs[2])
     with pytest.raises(CofError, match="before any transform that resizes"):
         transform(Image.open(files[0]).resize((8, 8)))
+
+
+def test_a_mark_may_lie_on_some_of_the_subject_and_no_other_cue_may():
+    guard, free = SubjectGuard({}, ["person"], True, {"mark"}, True), np.ones((20, 20), bool)
+    free[5:15, 5:15] = False
+    small, large = np.zeros_like(free), np.zeros_like(free)
+    small[3:9, 3:9], large[3:13, 3:13] = True, True
+    assert np.array_equal(guard.room("mark", small, free), small)
+    assert not (guard.room("mark", large, free) & ~free).any() and not (guard.room("rock", small, free) & ~free).any()

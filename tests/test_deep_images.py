@@ -10,6 +10,7 @@ from PIL import Image
 from scenes import PLANTED, PLANTED_FLAGS, flips, planted_flips
 
 from cof_mlflow import CofError, ShortcutTest, explain, load_run, show
+from cof_mlflow._util.errors import ImageError
 from cof_mlflow.imaging.decode import decode
 
 LEVELS = np.arange(256, dtype=np.uint8).reshape(16, 16)
@@ -39,11 +40,11 @@ def test_a_window_reaches_colour_files_the_fingerprint_and_the_redrawn_picture(d
     assert stated.fingerprint == run.test.fingerprint != stated.model_copy(update={"window": None}).fingerprint
 
 
-def write_dicom(file, values, interpretation="MONOCHROME2", **fields):
+def write_dicom(file, values, interpretation="MONOCHROME2", bits=None, **fields):
     pydicom = pytest.importorskip("pydicom")
     dataset = pydicom.Dataset()
     dataset.update({"SOPClassUID": pydicom.uid.SecondaryCaptureImageStorage, "PatientName": "Secret^Patient"} | fields)
-    dataset.set_pixel_data(values, interpretation, 8 if values.dtype == np.uint8 else 12)
+    dataset.set_pixel_data(values, interpretation, bits or (8 if values.dtype == np.uint8 else 12))
     dataset.save_as(file, enforce_file_format=True)
     return Path(file)
 
@@ -54,7 +55,7 @@ def test_dicom_follows_the_files_rescale_and_window(interpretation, expected):
     fields = {"RescaleSlope": 0.5, "RescaleIntercept": -600, "WindowCenter": [28, 500], "WindowWidth": [256, 2000]}
     file = write_dicom("1.2.840.1", stored, interpretation, **fields)
     assert np.array_equal(decode(file)[..., 0], expected)
-    assert np.array_equal(decode(write_dicom("bare.dcm", stored, interpretation))[..., 0], expected)
+    assert np.array_equal(decode(write_dicom("bare.dcm", LEVELS, interpretation))[..., 0], expected)
     assert np.array_equal(decode(file, (-101, -100))[..., 0], np.full_like(LEVELS, expected.flat[-1]))
 
 
@@ -66,8 +67,8 @@ def test_dicom_follows_the_files_rescale_and_window(interpretation, expected):
         {"RescaleSlope": 0.0001, "RescaleIntercept": 0, "WindowCenter": 0.2, "WindowWidth": 0.4},
     ],
 )
-def test_dicom_without_a_usable_rescale_or_window_shows_its_range(fields):
-    assert np.array_equal(decode(write_dicom("a.dcm", TWELVE_BITS, **fields))[..., 0], LEVELS)
+def test_dicom_without_a_usable_rescale_or_window_shows_the_range_of_its_bits(fields):
+    assert np.array_equal(decode(write_dicom("a.dcm", TWELVE_BITS, bits=12, **fields))[..., 0], LEVELS)
 
 
 @pytest.mark.parametrize("groups", ["SharedFunctionalGroupsSequence", "PerFrameFunctionalGroupsSequence"])
@@ -98,21 +99,36 @@ def test_dicom_follows_a_table_of_8_bit_entries(entry_type):
             {"RescaleSlope": 0.001, "WindowCenter": 0.2, "WindowWidth": 0.8, "VOILUTFunction": "LINEAR_EXACT"},
             [64, 96, 191],
         ),
-        ({"PresentationLUTShape": "INVERSE"}, [255, 191, 0]),
-        ({"PresentationLUTShape": "INVERSE", "interpretation": "MONOCHROME1"}, [255, 191, 0]),
+        ({"PresentationLUTShape": "INVERSE"}, [255, 249, 230]),
+        ({"PresentationLUTShape": "INVERSE", "interpretation": "MONOCHROME1"}, [255, 249, 230]),
     ],
 )
 def test_dicom_follows_its_display_fields(fields, expected):
     assert decode(write_dicom("a.dcm", np.array([[0, 100, 400]], np.uint16), **fields))[0, :, 0].tolist() == expected
 
 
-@pytest.mark.parametrize(("representation", "padding"), [("SS", -32768), ("US", 32768)])
-def test_padding_is_not_part_of_a_dicom_files_range(representation, padding):
-    dataset = pytest.importorskip("pydicom").dcmread(write_dicom("a.dcm", LEVELS))
-    dataset.set_pixel_data(np.array([[-32768, 0, 100, 400]], np.int16), "MONOCHROME2", 16)
-    dataset.add_new("PixelPaddingValue", representation, padding)
-    dataset.save_as("a.dcm")
-    assert decode(Path("a.dcm"))[0, :, 0].tolist() == [0, 0, 64, 255]
+@pytest.mark.parametrize(("dtype", "bits", "scale"), [(np.uint8, 8, 1), (np.uint16, 12, 4095 / 255)])
+def test_a_dark_dicom_file_stays_dark(dtype, bits, scale):
+    stored = np.rint(np.array([[10, 20, 30, 40]]) * scale).astype(dtype)
+    assert decode(write_dicom("a.dcm", stored, bits=bits))[0, :, 0].tolist() == [10, 20, 30, 40]
+
+
+@pytest.mark.parametrize("dtype", [np.int16, np.uint16])
+def test_a_dicom_file_whose_bits_say_nothing_about_its_range_needs_a_window(dtype):
+    file = write_dicom("a.dcm", np.array([[0, 100, 400]], dtype), bits=16)
+    with pytest.raises(ImageError, match=r"from 0 to 400.*--window"):
+        decode(file)
+    assert decode(file, (0, 400))[0, :, 0].tolist() == [0, 64, 255]
+
+
+@pytest.mark.parametrize(("stated_bits", "scale"), [(8, 1), (16, 1), (16, 257)])
+def test_a_dicom_palette_that_is_stored_in_16_bits(stated_bits, scale):
+    fields = {}
+    for colour, entries in {"Red": np.arange(256), "Green": 255 - np.arange(256), "Blue": np.zeros(256)}.items():
+        fields[f"{colour}PaletteColorLookupTableDescriptor"] = [256, 0, stated_bits]
+        fields[f"{colour}PaletteColorLookupTableData"] = (entries * scale).astype("<u2").tobytes()
+    file = write_dicom("a.dcm", np.array([[0, 200]], np.uint8), "PALETTE COLOR", **fields)
+    assert decode(file).tolist() == [[[0, 255, 0], [200, 55, 0]]]
 
 
 @pytest.mark.parametrize("name", ["image_dfl.dcm", "SC_rgb_jpeg.dcm", "MR_small_bigendian.dcm", "rtdose.dcm"])
@@ -120,7 +136,7 @@ def test_padding_is_not_part_of_a_dicom_files_range(representation, padding):
 def test_dicom_files_that_pydicom_reads_are_read(name):
     pydicom = pytest.importorskip("pydicom")
     file = Path(pydicom.__file__).parent / "data/test_files" / name
-    header, picture = pydicom.dcmread(file), decode(file)
+    header, picture = pydicom.dcmread(file), decode(file, (800_000, 1_300_000) if name == "rtdose.dcm" else None)
     assert picture.shape == (header.Rows, header.Columns, 3) and np.ptp(picture) > 100
 
 

@@ -414,3 +414,17 @@ def test_a_kill_just_before_the_registration_leaves_no_version(name, store):
         [sys.executable, "-c", program, run.run_id], env=os.environ | {"MLFLOW_TRACKING_URI": store}
     )
     assert killed.returncode == -signal.SIGKILL and versions(name) == 1
+
+
+def test_a_network_with_batch_norm_learns_its_subject_anew_and_is_saved_for_inference(name):
+    torch.manual_seed(0)
+    layers = nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.ReLU(), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(8, 2)
+    network = nn.Sequential(*layers)
+    network[0].weight.data = torch.tensor([1.0, -1, 0])[:, None, None].repeat(8, 1, 3, 3)  # It is blind to all grey.
+    network[0].bias.data[:], network[5].bias.data = 0, torch.tensor([0, 0.5])
+    network[5].weight.data = torch.tensor([[1.0] * 8, [0] * 8])
+    make_data(gap=120)
+    fixed = repair(explain(log_torch(name, network), "held-out", **TEST), "train", rounds=1)
+    saved = mlflow.pytorch.load_model(fixed.model_uri)
+    assert "the whole network" in fixed.summary and fixed.table.iloc[0]["sway_after"] < 0.1
+    assert saved[1].running_var.ne(1).all() and not saved[1].training and saved[0].weight.dtype == torch.float32

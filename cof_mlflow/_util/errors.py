@@ -9,6 +9,8 @@ from types import ModuleType
 
 from cof_mlflow._util.redaction import redact
 
+_LONGEST_NAME = 1_000
+
 
 class CofError(Exception):
     """A problem that the user can fix. The message names the culprit and the remedy."""
@@ -59,6 +61,15 @@ def require(module: str, extra: str | None) -> ModuleType:
             f'In your clone of cof-mlflow, run: pip install ".[{extra}]"' if extra else f"Run: pip install {module}"
         )
         raise CofError(f"This needs {error.name or module}, which is not installed. {remedy}") from error
+
+
+def check_name_lengths(names: Iterable[str | None], what: str) -> None:
+    """A name is repeated in every row of the tables, so a very long one would fill the memory."""
+    for name in names:
+        if name and len(name) > _LONGEST_NAME:
+            raise CofError(
+                f"The {what} '{name[:40]}…' has {len(name):,} characters, and the limit is {_LONGEST_NAME:,}."
+            )
 
 
 def check_positive(**numbers: int | None) -> None:

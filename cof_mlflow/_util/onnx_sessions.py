@@ -3,7 +3,6 @@
 import io
 import logging
 import os
-import tempfile
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
@@ -20,6 +19,7 @@ from cof_mlflow._util.disk_cache import read_entry, write_entry
 from cof_mlflow._util.errors import CofError, describe, require
 from cof_mlflow._util.hashing import digest
 from cof_mlflow._util.log import logger
+from cof_mlflow._util.scratch import ScratchFolder
 from cof_mlflow._util.versions import require_version
 
 _OLDEST_TORCH = "2.9"  # The first whose ONNX exporter is built on torch.export by default.
@@ -65,7 +65,7 @@ def convert_to_int8(module: Any, example: NDArray[Any], name: str) -> bytes:
     logger.info(f"Converting {name} for ONNX Runtime. The result is kept for later runs.")
     model = require("onnx", "onnx").load_from_string(_export(module, example, None))
     del model.graph.value_info[:]  # The exporter's shapes contradict those that the quantiser infers.
-    with _quietly(), tempfile.TemporaryDirectory(prefix="cof-") as folder:
+    with _quietly(), ScratchFolder() as folder:
         # Without `reduce_range`, the sums overflow on processors that lack VNNI.
         options = {"op_types_to_quantize": ["MatMul"], "per_channel": True, "reduce_range": True}
         require("onnxruntime.quantization", None).quantize_dynamic(model, file := Path(folder, "int8.onnx"), **options)

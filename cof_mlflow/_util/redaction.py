@@ -1,4 +1,4 @@
-"""Keeps credentials out of the text that we print or store."""
+"""Keeps credentials and control characters out of the text that we print or store."""
 
 from __future__ import annotations
 
@@ -14,7 +14,13 @@ _SECRET_QUERY_PARAMETER = re.compile(
     r"([?&;][\w-]*(?:token|password|pwd|secret|key|sig|signature|credential)=)[^&;\s]+", re.IGNORECASE
 )
 _SECRET_VARIABLE = re.compile(r"(PASSWORD|PASSWD|TOKEN|SECRET|_KEY|KEY_ID|CONNECTION_STRING)$", re.IGNORECASE)
+_CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]|\r(?!\n)")
 _MIN_SECRET_LENGTH = 5  # A shorter value, such as `true`, occurs in too much ordinary text to be masked.
+
+
+def inert(text: str) -> str:
+    """Spells out the control characters that a terminal would obey. Line ends and tabs stay."""
+    return _CONTROL.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
 
 
 def redact_uri(text: str) -> str:
@@ -33,4 +39,4 @@ def redact(text: str) -> str:
             secrets |= {password, unquote(password)}
     for secret in sorted((secret for secret in secrets if len(secret) >= _MIN_SECRET_LENGTH), key=len, reverse=True):
         text = text.replace(secret, "***")
-    return redact_uri(text)
+    return inert(redact_uri(text))

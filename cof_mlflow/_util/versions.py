@@ -26,3 +26,13 @@ def unmet_requirements(lines: Iterable[str]) -> Iterator[str]:
             wanted = Requirement(line)
             if not wanted.specifier.contains(installed := version(wanted.name), prereleases=True):
                 yield f"{wanted.name}{wanted.specifier} (here {installed})"
+
+
+def absent_requirements(lines: Iterable[str]) -> Iterator[str]:
+    """Each line of a requirements file whose package is not installed."""
+    for line in lines:
+        try:
+            with suppress(InvalidRequirement):
+                version(Requirement(line).name)
+        except PackageNotFoundError:
+            yield line

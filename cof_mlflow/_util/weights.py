@@ -1,6 +1,6 @@
 """Pretrained weights: a Hugging Face model or a local folder, pinned to one revision."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from importlib.util import find_spec
 from pathlib import Path
@@ -11,6 +11,11 @@ from pydantic import BeforeValidator, ValidationInfo
 from cof_mlflow._util.errors import CofError, describe, require
 from cof_mlflow._util.hashing import path_digest
 from cof_mlflow._util.settings import is_stored, locate
+
+_WITHOUT_NETWORK = (
+    " To run with no network, run the command once where the hub can be reached, copy the folder HF_HOME "
+    "(~/.cache/huggingface) from there, and set HF_HUB_OFFLINE=1."
+)
 
 
 def _folder_or_name(value: Any, info: ValidationInfo) -> Any:
@@ -33,12 +38,12 @@ class Checkpoint:
 
     Attributes:
         identity: A string that changes whenever the weights do. It is part of cache keys.
-        arguments: The keyword arguments for `from_pretrained`.
+        revision: The commit of a model on the hub.
     """
 
     def __init__(self, model: str | Path, revision: str | None, alternatives: str, config: str = "config.json") -> None:
         self.model, self._alternatives = model, alternatives
-        self.arguments: dict[str, Any] = {"pretrained_model_name_or_path": str(model)}
+        self.revision: str | None = None
         library, extra = (
             ("diffusers", "diffusion") if config == "model_index.json" else ("transformers", "transformers")
         )
@@ -52,10 +57,25 @@ class Checkpoint:
                 self.identity = path_digest(model)
             else:
                 hub = require("huggingface_hub", extra)
-                self.config_file = Path(hub.hf_hub_download(model, config, revision=revision))
+                self.config_file = Path(self._download(hub, config, revision))
                 # The snapshot's folder is named after its commit.
-                self.arguments["revision"] = self.config_file.parent.name
-                self.identity = f"{model}@{self.arguments['revision']}"
+                self.revision = self.config_file.parent.name
+                self.identity = f"{model}@{self.revision}"
+
+    def _download(self, hub: Any, name: str, revision: str | None) -> str:
+        """The hub's own client turns to its cache if there is no network, but not if a proxy refuses it."""
+        try:
+            return str(hub.hf_hub_download(self.model, name, revision=revision))
+        except Exception:  # Its exception types differ between releases.
+            if not isinstance(cached := hub.try_to_load_from_cache(self.model, name, revision=revision), str):
+                raise
+            return cached
+
+    def load(self, from_pretrained: Callable[..., Any], **options: Any) -> Any:
+        """The cache comes first. The commit is fixed, so the hub has nothing newer, and it may be out of reach."""
+        with suppress(OSError, ValueError, AttributeError, TypeError):  # Libraries report a missing file in all these.
+            return from_pretrained(str(self.model), revision=self.revision, local_files_only=True, **options)
+        return from_pretrained(str(self.model), revision=self.revision, **options)
 
     @contextmanager
     def loading(self) -> Iterator[None]:
@@ -65,7 +85,10 @@ class Checkpoint:
         except CofError:
             raise
         except Exception as error:
-            raise CofError(f"Cannot load {self.model} ({describe(error, 160)}). {self._alternatives}") from error
+            offline = "" if isinstance(self.model, Path) else _WITHOUT_NETWORK
+            raise CofError(
+                f"Cannot load {self.model} ({describe(error, 160)}). {self._alternatives}{offline}"
+            ) from error
 
 
 def commit_of(model: str | Path, revision: str | None, config: str = "config.json") -> str | None:
@@ -74,5 +97,5 @@ def commit_of(model: str | Path, revision: str | None, config: str = "config.jso
     If that cannot be found out, `revision` is returned unchanged, and building the model later reports the reason.
     """
     with suppress(CofError):
-        return revision if isinstance(model, Path) else Checkpoint(model, revision, "", config).arguments["revision"]
+        return revision if isinstance(model, Path) else Checkpoint(model, revision, "", config).revision
     return revision

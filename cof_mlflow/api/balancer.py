@@ -73,6 +73,7 @@ def make_balancer(
     in_data = [cue for cue in cues if cue not in (*probes, *under)]
     sources = read_sources(dataset, Segmentation(test, cached_segmenter), in_data, expected_labels(test.expect))
     masks_are_guesses = any(kind.kind in _PRETRAINED_SEGMENTERS for kind in test.segmenters)
-    only_marks = not under and all(cue_kinds(test).get(cue) in SMALL_KINDS for cue in regions)
-    guard = SubjectGuard(by_class(sources), expected_labels(test.expect), masks_are_guesses, only_marks)
+    marks = {cue for cue in regions if cue_kinds(test).get(cue) in SMALL_KINDS}
+    only_marks = not under and marks.issuperset(regions)
+    guard = SubjectGuard(by_class(sources), expected_labels(test.expect), masks_are_guesses, marks, only_marks)
     return Balancer(sources, cues, guard, make_editor, test.seed, probes, conditions if under else None)

@@ -1,6 +1,5 @@
 """Compares runs with a baseline, and logs the comparison as a run of its own."""
 
-import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -13,6 +12,7 @@ import pandas as pd
 from cof_mlflow._util.errors import CofError
 from cof_mlflow._util.hashing import slug
 from cof_mlflow._util.log import logger
+from cof_mlflow._util.scratch import ScratchFolder
 from cof_mlflow._util.settings import as_list
 from cof_mlflow.api.declaring import takes_options
 from cof_mlflow.api.explanation import Explanation, open_model_run
@@ -121,7 +121,7 @@ def compare(
     title = f"{', '.join(run.model_title for run in runs)} against {base.model_title} · {base.params['cof_test']}"
     with (
         tracked_run(title[:240], options["experiment"], runs[0].info.experiment_id) as writer,
-        tempfile.TemporaryDirectory(prefix="cof-") as scratch,
+        ScratchFolder() as scratch,
     ):
         result = Comparison(
             writer.run_id,

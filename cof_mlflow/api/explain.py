@@ -15,13 +15,15 @@ from cof_mlflow._util.files import disk_errors
 from cof_mlflow._util.hashing import digest, path_digest
 from cof_mlflow._util.log import logger
 from cof_mlflow._util.progress import StageTimer
+from cof_mlflow._util.scratch import ScratchFolder
 from cof_mlflow.api.declaring import takes_options, values_by_test_key
 from cof_mlflow.api.explanation import Explanation
 from cof_mlflow.api.options import ExplainOptions
 from cof_mlflow.classifiers.classifier import Classifier
 from cof_mlflow.classifiers.engine import ENGINES
 from cof_mlflow.classifiers.loading import MODEL_ENVIRONMENTS, ClassifierSpec
-from cof_mlflow.config.overrides import pin_models, resolve_test
+from cof_mlflow.classifiers.tensor_preprocessor import ScalingNotStated
+from cof_mlflow.config.overrides import pin_models, resolve_test, without_paths_in_names
 from cof_mlflow.config.shortcut_test import ShortcutTest, discover_of
 from cof_mlflow.datasets import DataLike
 from cof_mlflow.datasets.dataset import Dataset, DatasetImage
@@ -31,6 +33,7 @@ from cof_mlflow.engine.compute import compute_results
 from cof_mlflow.engine.conditions import check_conditions
 from cof_mlflow.engine.fitting import fit_test, with_marks, with_training_sample
 from cof_mlflow.engine.preflight import class_warnings, example_images, target_class
+from cof_mlflow.engine.recipe_check import check_recipe, suggest_recipe
 from cof_mlflow.engine.resume import SavedWork, job_key
 from cof_mlflow.engine.served import check_served
 from cof_mlflow.engine.spark import SparkWorkers, hash_on_workers, spark_context
@@ -42,6 +45,7 @@ from cof_mlflow.tracking.concepts import with_stored_concepts
 from cof_mlflow.tracking.data import open_data
 from cof_mlflow.tracking.earlier_versions import earlier_marks
 from cof_mlflow.tracking.history import join_history
+from cof_mlflow.tracking.kept_recipe import settings_with_kept_recipe
 from cof_mlflow.tracking.kept_review import with_kept_allowances
 from cof_mlflow.tracking.log_results import log_results, log_speed, log_start, run_title
 from cof_mlflow.tracking.models import (
@@ -93,6 +97,7 @@ def prepare(data: DataLike, options: ExplainOptions, test: TestLike) -> tuple[Sh
     _check_options(options)
     controls = False if options["no_controls"] else None
     test = resolve_test(test, controls=controls, **values_by_test_key(ExplainOptions, options))
+    test = without_paths_in_names(test) if options["no_samples"] else test
     all_images = open_data(data, test, options["true_classes"])
     test = pin_models(with_stored_concepts(test))
     with using_device(options["device"]):
@@ -122,22 +127,25 @@ def run_test(
         dataset = with_training_sample(dataset, open_data(train, test, reads=["unit"]), test)
     model_ref = model_reference(model, options["endpoint"])
 
-    files, timer = tempfile.TemporaryDirectory(prefix="cof-"), StageTimer()
+    files, timer = ScratchFolder(), StageTimer()
     with ExitStack() as stack:
         stack.enter_context(using_device(options["device"]))
         cluster = None if options["spark"] is None else stack.enter_context(spark_context(options["spark"]))
         if cluster is not None:
             hash_on_workers(cluster, dataset, examples)
         with timer("load"):
-            scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="cof-model-")))
+            scratch = Path(stack.enter_context(ScratchFolder()))
             spec = classifier_spec(model, model_ref, test, dataset, examples, options, scratch)
             for warning in spec.version_warnings:  # They come first, since they may explain a failure to load.
                 logger.warning(warning)
+            spec = replace(spec, settings=settings_with_kept_recipe(spec, model_ref))
+            test = test.model_copy(update={"classifier": spec.settings})
             spec, classifier, is_verified = _load_and_verify(spec, model_ref, dataset, scratch)
         logger.info(f"{model_ref.title} ({model_ref.uri}): {classifier.recipe}")
         for warning in (name_warnings := class_warnings(classifier, dataset, test)):
             logger.warning(warning)
         check_class_order(classifier, dataset)
+        check_recipe(classifier, dataset)
         if target := target_class(classifier, test):
             logger.info(f"Sets are searched toward '{target.name}'.")
         workers = InProcess if cluster is None else partial(SparkWorkers, cluster, spec)
@@ -152,10 +160,9 @@ def run_test(
                     test = with_marks(test, earlier_marks(model_ref.name, int(model_ref.version)))
                 pipeline = build_pipeline(test)
             saved = SavedWork(job_key(classifier, dataset, test, spec.digest))
-            stack.enter_context(saved.attempt(run.run_id, run.close_dead_run))
             if is_verified is not None:
                 run.log_params({SERVED_PARAM: "verified" if is_verified else "unverified"})
-            identity = log_start(run, model_ref, dataset, test, classifier.recipe)
+            identity = log_start(run, model_ref, dataset, test, classifier.recipe, private=options["no_samples"])
             key = None if options["no_attach"] else key_of_run(identity.params)
             join_history(run, key)
             results = compute_results(
@@ -183,7 +190,10 @@ def _load_and_verify(
     spec: ClassifierSpec, model: ModelRef, dataset: Dataset, scratch: Path
 ) -> tuple[ClassifierSpec, Classifier, bool | None]:
     """Last comes whether a server was shown to run the model, or None if no server stands in for a named model."""
-    classifier = spec.load()
+    try:
+        classifier = spec.load()
+    except ScalingNotStated as error:
+        suggest_recipe(error, dataset)
     if spec.endpoint is None or spec.model is None:
         return spec, classifier, None
     try:

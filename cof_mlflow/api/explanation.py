@@ -5,6 +5,7 @@ from typing import Unpack
 import pandas as pd
 
 from cof_mlflow._util.errors import CofError
+from cof_mlflow._util.redaction import inert
 from cof_mlflow.api.declaring import takes_options
 from cof_mlflow.api.options import RunOptions
 from cof_mlflow.config.shortcut_test import ShortcutTest
@@ -104,7 +105,7 @@ class Explanation:
         return render("notebook.html", sections=[(self.finding, self._run.summary.cells())], notes=notes)
 
     def __repr__(self) -> str:
-        return f"<Explanation of {self.model_uri}, run {self.run_id}: {self.finding}>"
+        return f"<Explanation of {self.model_uri}, run {self.run_id}: {inert(self.finding)}>"
 
 
 @takes_options

@@ -117,10 +117,10 @@ class ExplainOptions(SegmentingOptions, total=False):
     ]  # fmt: skip
     no_controls: Annotated[bool, switch("Skip the controls, and with them the verdicts.", Group.TEST)]
     preprocess: Annotated[
-        Literal["raw", "unit", "imagenet"] | None,
+        Literal["raw", "unit", "symmetric", "imagenet"] | None,
         Option(
-            "The pixel values that the model takes: 0-255, 0-1, or 0-1 normalised as for ImageNet.",
-            Group.MODEL, choices=("raw", "unit", "imagenet"), test_key="classifier.preprocess",
+            "The pixel values that the model takes: 0-255, 0-1, -1 to 1, or 0-1 normalised as for ImageNet.",
+            Group.MODEL, choices=("raw", "unit", "symmetric", "imagenet"), test_key="classifier.preprocess",
         ),
     ]  # fmt: skip
     size: Annotated[
@@ -132,6 +132,13 @@ class ExplainOptions(SegmentingOptions, total=False):
         Option(
             "Cut this size out of the centre, after --size has set the shorter side: --size 256 --crop 224.",
             Group.MODEL, "N", test_key="classifier.crop",
+        ),
+    ]  # fmt: skip
+    channels: Annotated[
+        Literal["rgb", "bgr", "grey"] | None,
+        Option(
+            "The colours that the model takes. By default RGB, or grey for an input of one channel.",
+            Group.MODEL, choices=("rgb", "bgr", "grey"), test_key="classifier.channels",
         ),
     ]  # fmt: skip
     interpolation: Annotated[
@@ -175,7 +182,7 @@ class ExplainOptions(SegmentingOptions, total=False):
     ]  # fmt: skip
     spark: Annotated[Any, Option("Share the work out on this Spark cluster.", Group.SPEED, "MASTER")]
     experiment: Annotated[str | None, Option("The MLflow experiment, created if need be.", Group.OUTPUT, "NAME")]
-    no_samples: Annotated[bool, switch("Keep all pixels out of the artifacts, for private data.", Group.OUTPUT)]
+    no_samples: Annotated[bool, switch("Keep pixels and paths out of the reports, for private data.", Group.OUTPUT)]
     no_attach: Annotated[bool, switch("Leave the registry version as it is.", Group.OUTPUT)]
     copy_metrics: Annotated[bool, _COPY_METRICS]
 

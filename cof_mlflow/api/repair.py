@@ -1,6 +1,5 @@
 """From a finding to a fixed, registered and tested version."""
 
-import tempfile
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -12,6 +11,7 @@ from cof_mlflow._util.devices import using_device
 from cof_mlflow._util.errors import CofError, check_positive, format_names
 from cof_mlflow._util.files import disk_errors
 from cof_mlflow._util.log import logger
+from cof_mlflow._util.scratch import ScratchFolder
 from cof_mlflow._util.settings import as_list
 from cof_mlflow.api.balancer import check_cues, check_training_data, without_overlap
 from cof_mlflow.api.compare import Comparison, compare
@@ -29,7 +29,7 @@ from cof_mlflow.datasets.dataset import Dataset
 from cof_mlflow.engine.build import build_pipeline, refuse_lost_functions
 from cof_mlflow.engine.fitting import with_training_sample
 from cof_mlflow.evidence.verdict import CONCERNS, FINDINGS
-from cof_mlflow.repairing.cues import in_the_data_first, repairable
+from cof_mlflow.repairing.cues import causes_first, repairable
 from cof_mlflow.repairing.data import training_sample
 from cof_mlflow.repairing.frameworks import check_trainable
 from cof_mlflow.report.artifacts import draw_pictures
@@ -104,7 +104,7 @@ def repair(run: str | Explanation, data: DataLike, **options: Unpack[RepairOptio
     parent = version_of(stored)
     old = resolve_model(f"models:/{parent.name}/{parent.version}")
     check_may_register(parent)
-    with tempfile.TemporaryDirectory(prefix="cof-repair-") as scratch, using_device(options["device"]):
+    with ScratchFolder() as scratch, using_device(options["device"]):
         (Path(scratch) / "old").mkdir()
         check_trainable(source := download_model(old, Path(scratch, "old")))
         refuse_lost_functions(all_kinds(stored.test), stored.lost_functions)
@@ -170,7 +170,7 @@ def _first_cues(stored: StoredRun, labels: list[str]) -> list[str]:
             raise CofError("The run has no backdrop to train for. Scan again with --backdrop and your photos.")
         return list(dict.fromkeys(SURROUNDINGS if label == OTHER_SURROUNDINGS else label for label in labels))
     if cues := repairable(stored.verdicts, stored.test):
-        return in_the_data_first(without_overlap(cues, stored.verdicts, stored.test), stored.test)
+        return causes_first(without_overlap(cues, stored.verdicts, stored.test), stored.verdicts, stored.test)
     if findings := stored.verdicts.named(*FINDINGS):
         raise CofError(
             f"The model relies on {quoted(findings)}, and that may be its subject. Say what the subject is with "
@@ -182,7 +182,7 @@ def _first_cues(stored: StoredRun, labels: list[str]) -> list[str]:
 def _log_test(last: Round, model: ModelRef, held_out: Dataset, stored: StoredRun) -> StoredRun:
     test = last.results.test
     with tracked_run(run_title(model, test), None, stored.info.experiment_id) as run:
-        identity = log_start(run, model, held_out, test, last.results.recipe)
+        identity = log_start(run, model, held_out, test, last.results.recipe, private=stored.summary.private)
         join_history(run, key_of_run(identity.params), len(last.results.verdicts.named(*CONCERNS)))
         pictures = None if stored.summary.private else partial(draw_pictures, held_out, build_pipeline(test).editor)
         log_results(run, identity, last.results, model.model_id, pictures)

@@ -2,7 +2,6 @@
 
 import math
 import shutil
-import tempfile
 import time
 from dataclasses import replace
 from pathlib import Path
@@ -13,6 +12,7 @@ import pandas as pd
 from cof_mlflow._util.errors import CofError
 from cof_mlflow._util.hashing import path_digest
 from cof_mlflow._util.log import logger
+from cof_mlflow._util.scratch import ScratchFolder
 from cof_mlflow.api.balancer import make_balancer
 from cof_mlflow.api.options import RepairOptions
 from cof_mlflow.classifiers.loading import ClassifierSpec
@@ -49,7 +49,7 @@ class Round(NamedTuple):
     folder: Path  # Of the model.
     results: RunResults  # On the held-out images.
     accuracies: pd.DataFrame  # What `accuracy_changes` returns.
-    files: tempfile.TemporaryDirectory[str]  # It holds the tables of the `results`.
+    files: ScratchFolder  # It holds the tables of the `results`.
 
     @property
     def table(self) -> pd.DataFrame:
@@ -147,8 +147,10 @@ class Rounds:
         fitted = fit(trainer, classifier, pictures, earlier, self._deadline)
 
         # The saved files are what is tested, since they are what will be registered.
-        folder, files = save_repaired(trainer, source), tempfile.TemporaryDirectory(prefix="cof-")
+        folder, files = save_repaired(trainer, source), ScratchFolder()
         spec = replace(spec, model=folder, digest=path_digest(folder), images=len(held_out.items), engine="auto")
+        if classifier.output_kind == "logits" and classifier.threshold is None:  # New ones may happen to lie in 0-1.
+            spec = replace(spec, settings=spec.settings.model_copy(update={"outputs": "logits"}))
         results = compute_results(saved := spec.load(), held_out, test, Path(files.name))
         warnings = [*spec.version_warnings, *class_warnings(saved, held_out, test), *results.warnings]
         results = replace(results, warnings=warnings)

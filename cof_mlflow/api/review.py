@@ -1,6 +1,5 @@
 """Records what a person knows about a run's cues, and judges the stored evidence again."""
 
-import tempfile
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -10,6 +9,7 @@ from cof_mlflow._util.errors import CofError, format_names, suggest_name
 from cof_mlflow._util.files import disk_errors
 from cof_mlflow._util.hashing import digest
 from cof_mlflow._util.log import logger
+from cof_mlflow._util.scratch import ScratchFolder
 from cof_mlflow._util.settings import as_list
 from cof_mlflow.api.declaring import takes_options
 from cof_mlflow.api.explanation import Explanation, open_own_run, open_run
@@ -179,7 +179,7 @@ def _destination(out: Path) -> Path:
 
 
 def _log_review(stored: StoredRun, test: ShortcutTest, names: dict[str, str], accepted: set[str]) -> StoredRun:
-    files, old = tempfile.TemporaryDirectory(prefix="cof-"), stored.summary
+    files, old = ScratchFolder(), stored.summary
     folder = Path(files.name)
     copy_files(stored, names, folder)
     data = _StoredData(old.data_name, old.data_location, stored.params["cof_data_digest"])
@@ -197,7 +197,7 @@ def _log_review(stored: StoredRun, test: ShortcutTest, names: dict[str, str], ac
     title = f"{stored.info.run_name.removesuffix(' (reviewed)')} (reviewed)"
     with tracked_run(title, None, stored.info.experiment_id) as run:
         about = _log_start(run, stored, test, bool(names), title)
-        run.log_inputs(data, stored.model_id)
+        run.log_inputs(data, stored.model_id, private=old.private)
         if stored.has_model:
             log_results(run, about, results, stored.model_id, None if old.private else samples_from_thumbnails)
         else:

@@ -1,6 +1,5 @@
 """Looks for the shortcuts that nobody has named, with a model or in the data alone."""
 
-import tempfile
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -8,6 +7,7 @@ from cof_mlflow._util.devices import using_device
 from cof_mlflow._util.errors import CofError
 from cof_mlflow._util.files import disk_errors
 from cof_mlflow._util.log import logger
+from cof_mlflow._util.scratch import ScratchFolder
 from cof_mlflow._util.settings import as_list
 from cof_mlflow.api.declaring import takes_options, values_by_test_key
 from cof_mlflow.api.explain import ModelLike, TestLike, prepare, run_test
@@ -123,11 +123,11 @@ def _scan_data(data: DataLike, options: ExplainOptions, test: ShortcutTest, add_
         raise CofError("--spark shares out a model's work, and this scan has no --model. Use --limit for large data.")
     test, dataset, _ = prepare(data, options, test)
     example_images(dataset)
-    model, files = no_model(dataset.name), tempfile.TemporaryDirectory(prefix="cof-")
+    model, files = no_model(dataset.name), ScratchFolder()
     with using_device(options["device"]), tracked_run(run_title(model, test), options["experiment"]) as run:
         run.try_artifact_store(test)
         test = fit_test(test, dataset, add_new=add_concepts)
-        identity = log_start(run, model, dataset, test, "no model")
+        identity = log_start(run, model, dataset, test, "no model", private=options["no_samples"])
         survey = survey_dataset(dataset, test, build_pipeline(test).segmentation, Path(files.name))
         for warning in survey.warnings:
             logger.warning(warning)

@@ -56,6 +56,7 @@ class Balancer:
         conditions: Conditions | None = None,
     ) -> None:
         self._guard, self._make_editor, self._seed = guard, make_editor, seed
+        self.expected = guard.expected
         self.probes = {label: probe for label, probe in probes.items() if label in cues}
         self._conditions = conditions
         self.conditions = [cue for cue in cues if conditions and cue in conditions.needs_subject]

@@ -89,7 +89,7 @@ class RegionCue:
         host, region = destination(
             self.label, source.without_pixels(), masked, masked.region(self.label), self._guard.expected
         )
-        allowed = region.mask & free
+        allowed = self._guard.room(self.label, region.mask, free)
         placement = Placement(donor, source, Region.of(allowed), host)
         is_safe = self._guard.allows(source, allowed, [host] if host else [])
         return is_safe * placement.region.area / region.area, placement

@@ -15,18 +15,24 @@ from cof_mlflow.imaging.region import Mask
 _FRAGMENT = 0.25
 # Without a subject, a change may cover these shares of the picture and of its middle, as a mark at the edge does.
 _SMALL_CHANGE, _SMALL_CHANGE_IN_MIDDLE, _MARGIN = 0.2, 0.1, 0.2
+_MOST_UNDER_MARK = 1 / 3  # Of the subject.
 _WHOLE_PICTURE, _MARKS_IN_MIDDLE = 0.9, 0.3
 
 
 class SubjectGuard:
     def __init__(
-        self, classes: ImagesByClass, expected: Collection[str], masks_are_guesses: bool, only_marks: bool
+        self,
+        classes: ImagesByClass,
+        expected: Collection[str],
+        masks_are_guesses: bool,
+        marks: Collection[str],
+        only_marks: bool,
     ) -> None:
         """`masks_are_guesses` if a pretrained segmenter drew them. It may give the subject to the scenery around it.
 
-        With `only_marks`, every cue is a small thing that lies on the photos already, wherever it is.
+        The `marks` are small things that lie on the photos already, wherever they are. They may be the `only_marks`.
         """
-        self._most_in_middle = _MARKS_IN_MIDDLE if only_marks else _SMALL_CHANGE_IN_MIDDLE
+        self._marks, self._most_in_middle = marks, _MARKS_IN_MIDDLE if only_marks else _SMALL_CHANGE_IN_MIDDLE
         self.expected = expected
         self._with_subject: set[str] = set()
         for members in classes.values():
@@ -37,8 +43,17 @@ class SubjectGuard:
         self._trusts_masks = not masks_are_guesses and not self._with_subject
 
     def free(self, source: TrainingImage) -> Mask:
-        """The pixels outside every expected segment. No others are ever replaced."""
+        """The pixels outside every expected segment."""
         return ~source.mask(self.expected)
+
+    def room(self, label: str, wanted: Mask, free: Mask) -> Mask:
+        """The part of the `wanted` pixels that the cue may take.
+
+        A mark may lie on some of the subject, as it does in the photos. If only the class that had the mark showed it
+        there, the model would learn that instead.
+        """
+        is_harmless = label in self._marks and (wanted & ~free).sum() <= _MOST_UNDER_MARK * (~free).sum()
+        return wanted if is_harmless else wanted & free
 
     def allows(self, source: TrainingImage, changed: Mask, labels: Collection[str]) -> bool:
         """Whether the subject survives if these free pixels are replaced. They fill the image's masks of `labels`."""

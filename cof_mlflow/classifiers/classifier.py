@@ -32,7 +32,7 @@ class Classifier:
         folders: list[str],
         batch_size: int | None = None,
     ) -> None:
-        self.model, self._requested_batch_size = model, batch_size
+        self.model, self.settings, self._requested_batch_size = model, settings, batch_size
         self._trial = trial = try_model(model, settings, examples, batch_size or model.batch_size)
         self._runner = runner = trial.runner
         self._engine: OnnxEngine | None = None
@@ -44,9 +44,9 @@ class Classifier:
         self.answers_digest = answers_digest(self.trial_answers)
         self.names, self.class_count = decoder.names, decoder.class_count
         self.threshold, self.gives_names = decoder.threshold, decoder.gives_names
+        self.preprocessor = runner.preprocessor
         self.preparer, self.collate = runner.preprocessor.preparer, runner.preprocessor.collate
         self.sees_grain = (settings.interpolation or model.interpolation) in ("bilinear", "nearest")
-        self.checks_class_order = settings.check_class_order is not False
 
     @property
     def batch_size(self) -> int:

@@ -6,10 +6,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cof_mlflow._util.errors import CofError, format_names
+from cof_mlflow._util.errors import CofError, check_name_lengths, format_names
 from cof_mlflow.classifiers.classes import choose_names
 from cof_mlflow.classifiers.loaded_model import LoadedModel
-from cof_mlflow.classifiers.outputs import ModelOutput, OutputKind, probabilities, refuse_independent_scores
+from cof_mlflow.classifiers.outputs import (
+    ModelOutput,
+    OutputKind,
+    check_same_columns,
+    probabilities,
+    refuse_independent_scores,
+)
 from cof_mlflow.classifiers.settings import ClassifierSettings
 from cof_mlflow.core.prediction import Prediction, name_of_classes
 
@@ -29,6 +35,8 @@ class Decoder:
     ) -> None:
         self.kind, self.threshold = kind, _threshold(settings, model)  # It is None unless multi-label.
         self.names = choose_names(settings, model.classes or output.names, folders)
+        check_name_lengths(self.names or (), "class")
+        self._columns = output.names
         width = len(model.classes or ()) if output.scores is None else max(2, output.scores.shape[1])
         if self.threshold is not None:
             width = _multilabel_width(output, self.names)
@@ -46,6 +54,7 @@ class Decoder:
         if output.scores is None:
             assert output.labels is not None
             return [self._prediction(label, None) for label in output.labels.tolist()]
+        check_same_columns([self._columns, output.names] if self._columns and output.names else [])
         scores = probabilities(output.scores, self.kind, independent=self.threshold is not None)
         if self.threshold is not None:
             given = (tuple(compress(self.names or (), row >= self.threshold)) for row in scores)
@@ -59,6 +68,7 @@ class Decoder:
         if not self.names:
             if isinstance(label, int):
                 return Prediction(label, str(label), scores)
+            check_name_lengths([str(label)], "class")
             return Prediction(None, str(label), None)
         class_id = label if isinstance(label, int) else self._ids.get(str(label), -1)
         if not 0 <= class_id < len(self.names):

@@ -8,6 +8,9 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from cof_mlflow._util.errors import CofError, describe, format_names
+from cof_mlflow._util.versions import absent_requirements, unmet_requirements
+
+_OWN_CODE = "put its folder on PYTHONPATH, or log the model again with code_paths=[...]."
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,7 @@ class LoadedModel:
     device_scope: Callable[[], AbstractContextManager[Any]] = nullcontext  # In which Keras works on the `device`.
     fixed_batch: int | None = None  # The only batch size that the model accepts, if it has one.
     classes: list[str] | None = None
+    own_settings: dict[str, Any] = field(default_factory=dict)  # The size and scaling that its framework states.
     # A transformers image processor, as a function of a uint8 picture and the options to override; and its class.
     processor: Callable[[Any, dict[str, Any]], Any] | None = None
     processor_name: str = ""
@@ -40,18 +44,35 @@ class LoadedModel:
 
 
 def missing_dependency(error: BaseException, requirements: Sequence[str]) -> CofError:
-    listed = f" It was logged with: {format_names(requirements, 20)}." if requirements else ""
-    return CofError(
-        f"The model needs code that is not installed here ({describe(error)}).{listed} "
-        "Install that, or give --model-env uv to run it in the environment that it was logged with."
-    )
+    """The environment that a model was logged with has its libraries, and none of the user's own code."""
+    problem = f"The model needs code that is not installed here ({describe(error)})."
+    if lacking := _unlike_this_machine(requirements):
+        return CofError(
+            f"{problem} It was logged with {format_names(lacking, 20)}. Install that, or give --model-env uv to run it "
+            f"in the environment that it was logged with. If the code is your own, that cannot help: {_OWN_CODE}"
+        )
+    return CofError(f"{problem} If that is a library, install it. If it is your own code, {_OWN_CODE}")
+
+
+def failed_to_load(uri: str, error: BaseException, requirements: Sequence[str]) -> CofError:
+    if isinstance(error, AttributeError) and "get attribute" in str(error):  # A pickle holds only its class's name.
+        remedy = f" Its class must be in a module that can be imported, and not in a script or a notebook: {_OWN_CODE}"
+    elif lacking := _unlike_this_machine(requirements):
+        remedy = f" It was logged with {format_names(lacking, 5)}. To run it with those, give --model-env uv."
+    else:
+        remedy = ""
+    return CofError(f"{uri} failed to load: {describe(error)}.{remedy}")
+
+
+def _unlike_this_machine(requirements: Sequence[str]) -> list[str]:
+    return [*absent_requirements(requirements), *unmet_requirements(requirements)]
 
 
 def ways_to_feed(model: LoadedModel) -> str:
     """Every setting that could change what this model is given."""
     flags, keys = ["--size", "--crop"], []
     if model.processor is not None or not {"path", "bytes", "base64"}.intersection(model.input_forms):
-        flags.append("--preprocess raw (0-255), unit (0-1) or imagenet")
+        flags.append("--preprocess raw (0-255), unit (0-1), symmetric (-1 to 1) or imagenet")
         keys += ["`mean` and `std`"]
         keys += ["`layout` (nchw, nhwc or flat)", "`channels` (1, 3 or bgr)"] * (model.processor is None)
     if model.flavour == "pyfunc":
@@ -60,6 +81,6 @@ def ways_to_feed(model: LoadedModel) -> str:
     text += f"; or under `classifier:` in the test file, also with {', '.join(keys)}." if keys else "."
     if model.flavour != "function":
         text += ' The model can state the same keys itself, if it is logged with metadata={"cof": {...}}.'
-    if model.flavour != "function" and not model.place:
+    if not model.place and _unlike_this_machine(model.requirements):
         text += " If it needs other versions of its libraries, give --model-env uv."
     return text

@@ -15,12 +15,13 @@ from cof_mlflow._util.settings import validation_error
 from cof_mlflow._util.versions import unmet_requirements
 from cof_mlflow.classifiers.classifier import Classifier
 from cof_mlflow.classifiers.engine import MIN_IMAGES, MIN_WEIGHTS
-from cof_mlflow.classifiers.flavours import load_model_folder, read_requirements
+from cof_mlflow.classifiers.flavours import flavour_of, load_model_folder, read_requirements
 from cof_mlflow.classifiers.loaded_model import LoadedModel
 from cof_mlflow.classifiers.processor_copy import copy_processor
 from cof_mlflow.classifiers.remote.endpoint import load_endpoint
 from cof_mlflow.classifiers.remote.environment import load_in_environment
 from cof_mlflow.classifiers.settings import ClassifierSettings
+from cof_mlflow.classifiers.tensor_preprocessor import ScalingNotStated, TensorPreprocessor
 from cof_mlflow.datasets.dataset import DatasetImage
 from cof_mlflow.imaging.resizing import Interpolation
 
@@ -44,18 +45,23 @@ class ClassifierSpec:
     served_interpolation: Interpolation | None = None  # What the served model's own files say, if they were read.
 
     def load(self) -> Classifier:
-        settings = self.settings.over(self._logged_settings())
+        settings = self.settings.over(self.logged_settings())
         examples = [item.load() for item in self.examples]
         loaded = self._load_model()
         loaded = replace(loaded, processor_copy=copy_processor(loaded))
+        settings = settings.with_defaults(loaded.own_settings)
         try:
             classifier = Classifier(loaded, settings, examples, self.data_classes, self.batch_size)
         except CofError as error:
-            if loaded.device == "cpu" or not wanted_device().startswith("auto"):
+            if isinstance(error, ScalingNotStated) or loaded.device == "cpu" or not wanted_device().startswith("auto"):
                 raise
             logger.warning(f"Trying the CPU, because on {loaded.device}: {error}")
             with using_device("cpu"):
                 return self.load()
+        if isinstance(classifier.preprocessor, TensorPreprocessor) and classifier.preprocessor.size is None:
+            logger.warning(
+                "The model states no input size, so images keep theirs. Give --size if it was trained on one."
+            )
         if self.engine == "onnx" or (
             self.engine == "auto" and self.images >= MIN_IMAGES and _is_worth_converting(loaded)
         ):
@@ -64,6 +70,11 @@ class ClassifierSpec:
             except CofError as error:
                 logger.info(f"The model runs as it is, without the faster ONNX Runtime: {error}.")
         return classifier
+
+    @property
+    def flavour(self) -> str | None:
+        """None for a function, and for a served model."""
+        return flavour_of(self.model) if isinstance(self.model, Path) and not self.endpoint else None
 
     @property
     def version_warnings(self) -> list[str]:
@@ -86,7 +97,7 @@ class ClassifierSpec:
             return load_model_folder(self.model, self.uri)
         return load_in_environment(self.model, self.uri, self.environment)
 
-    def _logged_settings(self) -> ClassifierSettings:
+    def logged_settings(self) -> ClassifierSettings:
         """From `metadata={"cof": ...}` on the logged model."""
         if not isinstance(self.model, Path):
             return ClassifierSettings()

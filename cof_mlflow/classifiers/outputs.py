@@ -1,6 +1,6 @@
 """Parses a model's output: logits, probabilities, a single score or labels, bare or in a container."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -87,7 +87,10 @@ def _parse_named_outputs(outputs: dict[str, Any], count: int, kind: OutputKind |
         return parse_output(next(iter(outputs.values())), count, kind)
     by_key = {key.lower(): value for key, value in outputs.items()}
     scores = next((parse_output(by_key[key], count, None) for key in _SCORE_KEYS if key in by_key), None)
-    labels = next((parse_output(by_key[key], count, None) for key in _LABEL_KEYS if key in by_key), None)
+    raw_labels = next((by_key[key] for key in _LABEL_KEYS if key in by_key), None)
+    if scores and scores.scores is not None and _are_names_of(raw_labels, scores.scores):
+        return _by_name(np.asarray(raw_labels).astype(str), scores.scores)
+    labels = None if raw_labels is None else parse_output(raw_labels, count, None)
     if scores and labels and labels.scores is not None and _is_whole(labels.scores):
         if labels.scores.shape[1] > 1:
             raise CofError(_TOP_K_MESSAGE)
@@ -119,6 +122,22 @@ def _parse_named_outputs(outputs: dict[str, Any], count: int, kind: OutputKind |
         f"The model gives several outputs ({format_names(outputs)}). Choose one with `classifier: {{output: KEY}}` in "
         "the test file, or call it `probabilities`, `logits` or `label`."
     )
+
+
+def _are_names_of(labels: Any, scores: NDArray[np.float64]) -> bool:
+    return np.shape(labels) == scores.shape and scores.shape[1] > 1 and isinstance(labels[0][0], str)
+
+
+def _by_name(names: NDArray[np.str_], scores: NDArray[np.float64]) -> ModelOutput:
+    """Each row names its own scores, as in Azure's AutoML. They are sorted, as a row may list its best first."""
+    order = names.argsort(axis=1)
+    check_same_columns(columns := np.take_along_axis(names, order, axis=1).tolist())
+    return ModelOutput(np.take_along_axis(scores, order, axis=1), None, columns[0])
+
+
+def check_same_columns(names: Sequence[list[str] | None]) -> None:
+    if any(one != names[0] for one in names):
+        raise CofError(_TOP_K_MESSAGE)
 
 
 def _is_whole(values: NDArray[Any]) -> bool:

@@ -2,7 +2,6 @@
 
 import base64
 import io
-import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from cof_mlflow._util.scratch import ScratchFolder
 from cof_mlflow.classifiers.resize_and_crop import Preparer, ResizeAndCrop
 from cof_mlflow.imaging.region import RGBImage
 
@@ -39,7 +39,7 @@ class FilePreprocessor(PicturePreprocessor):
     def __init__(self, resizing: ResizeAndCrop, form: str) -> None:
         super().__init__(resizing)
         self._form = form
-        self._folder: tempfile.TemporaryDirectory[str] | None = None
+        self._folder: ScratchFolder | None = None
 
     def collate(self, prepared: list[NDArray[Any]]) -> Any:
         files = [_encode_png(picture) for picture in prepared]
@@ -48,7 +48,7 @@ class FilePreprocessor(PicturePreprocessor):
         if self._folder:
             self._folder.cleanup()
         # Each batch gets new file names, because a model may cache by path.
-        self._folder = tempfile.TemporaryDirectory(prefix="cof-")
+        self._folder = ScratchFolder()
         paths = [Path(self._folder.name, f"{index}.png") for index in range(len(files))]
         for path, file in zip(paths, files, strict=True):
             path.write_bytes(file)

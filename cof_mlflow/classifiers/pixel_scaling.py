@@ -8,18 +8,22 @@ from numpy.typing import NDArray
 from cof_mlflow._util.errors import CofError
 from cof_mlflow.classifiers.settings import ClassifierSettings
 
-_IMAGENET_MEAN, _IMAGENET_STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
+# Each has the mean and the std that follow it. All but `raw` first scale to 0-1.
+SCALINGS = {
+    "imagenet": ([0.485, 0.456, 0.406], [0.229, 0.224, 0.225]),
+    "unit": ([0.0], [1.0]),
+    "symmetric": ([0.5], [0.5]),
+    "raw": ([0.0], [1.0]),
+}
 
 
 class PixelScaling:
     """Scales 0-255 pixels as `preprocess` says, and then normalises them with `mean` and `std`."""
 
     def __init__(self, settings: ClassifierSettings) -> None:
-        imagenet = settings.preprocess == "imagenet"
         self.name = settings.preprocess or "unit"
         self.divisor = 1 if self.name == "raw" else 255
-        self.mean = settings.mean or (_IMAGENET_MEAN if imagenet else [0.0])
-        self.std = settings.std or (_IMAGENET_STD if imagenet else [1.0])
+        self.mean, self.std = settings.mean or SCALINGS[self.name][0], settings.std or SCALINGS[self.name][1]
         self.normalises = (self.mean, self.std) != ([0.0], [1.0])
         if settings.preprocess is None and max(self.mean + self.std) > 1:
             raise CofError(f"mean {self.mean} and std {self.std} are not on the 0-1 scale. Add `preprocess: raw`.")

@@ -13,7 +13,7 @@ from cof_mlflow._util.errors import BatchTooLarge, CofError, describe
 from cof_mlflow._util.log import logger
 from cof_mlflow.classifiers.engine import OnnxEngine
 from cof_mlflow.classifiers.loaded_model import LoadedModel, missing_dependency, ways_to_feed
-from cof_mlflow.classifiers.outputs import CallFailed, ModelOutput, choose_output, parse_output
+from cof_mlflow.classifiers.outputs import CallFailed, ModelOutput, check_same_columns, choose_output, parse_output
 from cof_mlflow.classifiers.preprocessors import Preprocessor
 from cof_mlflow.classifiers.settings import ClassifierSettings
 
@@ -45,6 +45,7 @@ class Runner:
                 self.batch_size = len(batch) // 2
                 logger.warning(f"{str(error).partition('. ')[0].rstrip('.')}. The batch size is now {self.batch_size}.")
         scores, labels, names = zip(*outputs, strict=True)
+        check_same_columns(names)
         return ModelOutput(_concatenate(scores, len(prepared)), _concatenate(labels, len(prepared)), names[0])
 
     def _run_batch(self, batch: list[Prepared], engine: OnnxEngine | None) -> ModelOutput:

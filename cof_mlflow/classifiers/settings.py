@@ -11,11 +11,14 @@ from cof_mlflow._util.settings import OneOrMore, Settings, locate
 from cof_mlflow.classifiers.class_files import CLASS_FILES, class_list, read_class_file
 from cof_mlflow.imaging.resizing import Interpolation
 
+_SCALING_KEYS, _SIZE_KEYS = {"preprocess", "mean", "std"}, {"resize", "crop"}
+INPUT_KEYS = frozenset({*_SCALING_KEYS, *_SIZE_KEYS, "interpolation", "layout", "channels"})
+
 
 class ClassifierSettings(Settings):
     """The test file's `classifier:` block, and `metadata={"cof": ...}` on a logged model. None means not stated."""
 
-    preprocess: Literal["raw", "unit", "imagenet"] | None = None
+    preprocess: Literal["raw", "unit", "symmetric", "imagenet"] | None = None
     mean: OneOrMore[float] | None = None
     std: OneOrMore[PositiveFloat] | None = None
     resize: PositiveInt | tuple[PositiveInt, PositiveInt] | None = None  # With `crop`, one number is the shorter side.
@@ -25,6 +28,7 @@ class ClassifierSettings(Settings):
     channels: Literal[1, 3, "bgr"] | None = None
     classes: list[str] | Literal["folders"] | None = None
     check_class_order: bool | None = None  # False for data on which the model really does confuse its classes.
+    check_preprocessing: bool | None = None  # False where another recipe fits the data better only by chance.
     input: Literal["tensor", "path", "bytes", "base64"] | None = None  # For a pyfunc model.
     outputs: Literal["logits", "probabilities", "labels", "multilabel"] | None = None
     threshold: float | None = Field(default=None, gt=0, lt=1)  # From which a multi-label model gives a class.
@@ -83,3 +87,9 @@ class ClassifierSettings(Settings):
         if "resize" in stated and fallback.resize:  # The fallback's crop was chosen for its own size.
             stated = {"crop": None} | stated
         return fallback.model_copy(update=stated)
+
+    def with_defaults(self, defaults: dict[str, Any]) -> "ClassifierSettings":
+        """With the scaling of `defaults` if these settings state none, and likewise with their size."""
+        stated = self.model_dump(exclude_none=True)
+        keys = [key for group in (_SCALING_KEYS, _SIZE_KEYS) if group.isdisjoint(stated) for key in group]
+        return self.model_copy(update={key: defaults[key] for key in keys if key in defaults})

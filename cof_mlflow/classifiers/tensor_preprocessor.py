@@ -8,12 +8,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cof_mlflow._util.errors import CofError
-from cof_mlflow._util.log import logger
 from cof_mlflow.classifiers.loaded_model import LoadedModel, ways_to_feed
 from cof_mlflow.classifiers.pixel_scaling import PixelScaling
 from cof_mlflow.classifiers.resize_and_crop import Preparer, ResizeAndCrop
 from cof_mlflow.classifiers.settings import ClassifierSettings
 from cof_mlflow.imaging.region import RGBImage
+
+
+class ScalingNotStated(CofError):
+    def __init__(self, model: LoadedModel, settings: ClassifierSettings) -> None:
+        self.model, self.settings = model, settings
+        super().__init__(
+            f"Nothing says which pixel values this {model.flavour} model expects, and a guess could give a wrong "
+            f"table. {ways_to_feed(model)}"
+        )
 
 
 class TensorPreprocessor:
@@ -22,10 +30,7 @@ class TensorPreprocessor:
         if self._dtype == "uint8" and not PixelScaling.is_specified(settings):
             settings = settings.model_copy(update={"preprocess": "raw"})
         if not PixelScaling.is_specified(settings):
-            raise CofError(
-                f"Nothing says which pixel values this {model.flavour} model expects, and a guess could give a wrong "
-                f"table. {ways_to_feed(model)}"
-            )
+            raise ScalingNotStated(model, settings)
         self._scaling = PixelScaling(settings)
         if np.dtype(self._dtype).kind in "iu" and (self._scaling.name != "raw" or self._scaling.normalises):
             raise CofError(f"The model takes {self._dtype}, which cannot hold {self._scaling}. Use --preprocess raw.")
@@ -48,11 +53,7 @@ class TensorPreprocessor:
                 f"The model takes one channel, but {self._scaling} are for three. Give one `mean` and `std`."
             )
         self._bgr = settings.channels == "bgr"
-        self._resizing = resizing
-        if resizing.size is None:
-            logger.warning(
-                "The model states no input size, so images keep theirs. Give --size if it was trained on one."
-            )
+        self._resizing, self.size = resizing, resizing.size
 
     def _match_input_shape(
         self, shape: tuple[int | None, ...], resizing: ResizeAndCrop

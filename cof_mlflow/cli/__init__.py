@@ -5,12 +5,12 @@ import io
 import os
 import sys
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from typing import Any, TextIO, cast
 
 from cof_mlflow._util.errors import CofError, describe
-from cof_mlflow._util.redaction import redact
+from cof_mlflow._util.redaction import inert, redact
 from cof_mlflow._util.signals import INTERRUPTED
 from cof_mlflow.cli.mlproject import from_project
 from cof_mlflow.cli.parser import parse
@@ -29,14 +29,20 @@ def main(argv: Sequence[str] | None = None) -> int:
         if argv is None:
             configure_process(grace_seconds=8)
         from cof_mlflow.cli.commands import RUNNERS  # It imports MLflow, which --help should not wait for.
+        from cof_mlflow.tracking.dead_runs import tidy_up
 
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(encoding="utf-8")
-        results, messages = _PipeProof(sys.stdout), cast(TextIO, _PipeProof(sys.stderr))
+        is_for_program = invocation.options.get("format") == "csv" and not sys.stdout.isatty()
+        results, messages = (
+            _PipeProof(sys.stdout, str if is_for_program else inert),
+            cast(TextIO, _PipeProof(sys.stderr)),
+        )
         # Whatever a model or a library prints must not mix with the results.
         with redirect_stdout(messages), redirect_stderr(messages):
             status = RUNNERS[invocation.command](results, **invocation.options)
-        results.flush()
+            results.flush()
+            tidy_up()
         return status or 0
     except KeyboardInterrupt:
         command = invocation and invocation.command
@@ -58,12 +64,12 @@ class _PipeProof:
     The command then runs to its end, so its exit status still says how it went.
     """
 
-    def __init__(self, stream: TextIO) -> None:
-        self._stream = stream
+    def __init__(self, stream: TextIO, cleaned: Callable[[str], str] = str) -> None:
+        self._stream, self._cleaned = stream, cleaned
 
     def write(self, text: str) -> int:
         with self._discarding_if_closed():
-            self._stream.write(text)
+            self._stream.write(self._cleaned(text))
         return len(text)
 
     def flush(self) -> None:

@@ -1,5 +1,6 @@
 """Combines a test with the flags that override it."""
 
+from collections.abc import Callable
 from os import PathLike
 from typing import Any
 
@@ -8,6 +9,7 @@ from pydantic import ValidationError
 from cof_mlflow._util.errors import CofError
 from cof_mlflow._util.settings import as_list, validation_error
 from cof_mlflow.classifiers.settings import ClassifierSettings
+from cof_mlflow.config.locations import without_folders
 from cof_mlflow.config.shortcut_test import ShortcutTest
 
 
@@ -35,9 +37,23 @@ def _nested(overrides: dict[str, Any], block: str) -> dict[str, Any]:
 
 def pin_models(test: ShortcutTest) -> ShortcutTest:
     """The test with every pretrained model fixed at its current commit."""
-    pinned = {key: [kind.pinned() for kind in getattr(test, key)] for key in ("segmenters", "edits")}
-    by_label = {label: [kind.pinned() for kind in kinds] for label, kinds in test.edits_by_label.items()}
-    return test.model_copy(update=pinned | {"edits_by_label": by_label})
+    return _with_each_kind(test, lambda kind: kind.pinned())
+
+
+def without_paths_in_names(test: ShortcutTest) -> ShortcutTest:
+    """A segmenter's or an edit's name is the text that the user gave, and every table and report shows it."""
+
+    def renamed(one: Any) -> Any:
+        inner = {key: renamed(edit) for key in ("edit",) if (edit := getattr(one, key, None))}
+        return one.model_copy(update={"name": without_folders(one.name)} | inner)
+
+    return ShortcutTest(**dict(_with_each_kind(test, renamed)) | {"conditions": list(map(renamed, test.conditions))})
+
+
+def _with_each_kind(test: ShortcutTest, change: Callable[[Any], Any]) -> ShortcutTest:
+    changed = {key: list(map(change, getattr(test, key))) for key in ("segmenters", "edits")}
+    by_label = {label: list(map(change, kinds)) for label, kinds in test.edits_by_label.items()}
+    return test.model_copy(update=changed | {"edits_by_label": by_label})
 
 
 def _is_given(value: Any) -> bool:

@@ -17,6 +17,7 @@ from cof_mlflow._util.yaml_text import read_yaml
 from cof_mlflow.classifiers.settings import ClassifierSettings
 from cof_mlflow.config.label_rules import LabelRules, merged_label
 from cof_mlflow.config.learned import put_back, set_aside
+from cof_mlflow.config.locations import entries_for, replaced, with_paths
 from cof_mlflow.core.segment import LOOK_PREFIX, SUBJECT, SURROUNDINGS, CueKind
 from cof_mlflow.cues.conditions import BUILT_IN as BUILT_IN_CONDITIONS
 from cof_mlflow.cues.conditions import ConditionSetting
@@ -185,6 +186,12 @@ def _as_yaml(options: dict[str, Any]) -> str:
     return yaml.safe_dump(options, sort_keys=False, allow_unicode=True, default_flow_style=None, width=120)
 
 
+def yaml_without_paths(test: ShortcutTest) -> tuple[str, dict[str, str]]:
+    """The test file of a private run, and the paths for which its entries stand."""
+    paths = entries_for(test.model_dump())
+    return _as_yaml(replaced(_spelled_out(test), {path: entry for entry, path in paths.items()})), paths
+
+
 def write_test(test: ShortcutTest, file: Path) -> None:
     """For a person to edit. What was learned goes in a second file, which is written first."""
     options, beside = set_aside(_spelled_out(test), file)
@@ -205,7 +212,7 @@ def _read_test_file(file: Path, *, stored: bool) -> ShortcutTest:
     version = str(options.get("version"))
     if version.isdecimal() and int(version) > TEST_VERSION:
         raise CofError(f"{file} has version {version}; this release reads up to {TEST_VERSION}. Upgrade cof-mlflow.")
-    named = put_back(options, file) | {"name": options.get("name") or file.stem}
+    named = put_back(with_paths(options, file), file) | {"name": options.get("name") or file.stem}
     try:
         return ShortcutTest.model_validate(named, context={"folder": file.parent, "stored": stored})
     except ValidationError as error:

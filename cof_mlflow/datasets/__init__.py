@@ -1,7 +1,6 @@
 """Lists the images to explain, whether they come from a folder, a manifest or memory."""
 
 import functools
-import tempfile
 from collections.abc import Iterable, Mapping
 from os import PathLike
 from pathlib import Path
@@ -11,6 +10,7 @@ import pandas as pd
 
 from cof_mlflow._util.errors import CofError
 from cof_mlflow._util.files import HEIC_SUFFIXES
+from cof_mlflow._util.scratch import ScratchFolder
 from cof_mlflow.datasets.arrays import list_arrays
 from cof_mlflow.datasets.arrow import is_arrow_file, is_hugging_face, list_arrow_files, list_hugging_face
 from cof_mlflow.datasets.dataset import Dataset, DatasetImage
@@ -29,7 +29,7 @@ def open_dataset(
     """List the images of a folder, a manifest, a file or an array. Nothing is decoded yet."""
     if isinstance(data, Dataset):
         return data
-    files = functools.cache(lambda: tempfile.TemporaryDirectory(prefix="cof-data-"))
+    files = functools.cache(ScratchFolder)
 
     def scratch() -> Path:
         return Path(files().name)

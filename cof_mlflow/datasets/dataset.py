@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from cof_mlflow._util.errors import CofError, ImageError
+from cof_mlflow._util.errors import CofError, ImageError, check_name_lengths
 from cof_mlflow._util.hashing import array_digest, digest, path_digest
 from cof_mlflow.core.prediction import name_of_classes
 from cof_mlflow.datasets.s3 import S3Object, in_threads
@@ -170,7 +170,9 @@ class Dataset:
         for one, other in pairwise(items):
             if one.image_id == other.image_id:
                 raise CofError(f"Two images in {name} are called {one.image_id}. Rename or remove one.")
-        return cls(items, sorted(count_classes(items)), name, location, files)
+        check_name_lengths(classes := sorted(count_classes(items)), "class")
+        check_name_lengths((item.group for item in items), "group")
+        return cls(items, classes, name, location, files)
 
     def with_window(self, window: Window | None) -> Self:
         return replace(self, items=[replace(item, window=window) for item in self.items]) if window else self

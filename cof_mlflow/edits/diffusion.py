@@ -62,10 +62,8 @@ class DiffusionEdit:
     def pipeline(self) -> Any:
         torch, diffusers = require("torch", "diffusion"), require("diffusers", "diffusion")
         require("transformers", "diffusion")
-        arguments = dict(self._checkpoint.arguments)
-        source = arguments.pop("pretrained_model_name_or_path")  # diffusers has another name for it.
         with self._checkpoint.loading():
-            pipeline = diffusers.AutoPipelineForInpainting.from_pretrained(source, **arguments, dtype=torch.float32)
+            pipeline = self._checkpoint.load(diffusers.AutoPipelineForInpainting.from_pretrained, dtype=torch.float32)
         pipeline.set_progress_bar_config(disable=True)
         return pipeline.to(torch_device(torch))
 

@@ -1,6 +1,7 @@
 """Checks that the class names are in the model's order. Training code often numbers them in an order of its own."""
 
 import json
+import re
 from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import closing, suppress
@@ -21,6 +22,7 @@ from cof_mlflow.tables.statistics import sign_test
 
 _FIRST_IMAGES, _MORE_IMAGES = 3, 30  # Of each class, and then of each class that seems to be misplaced.
 _MOST_CLASSES, _CHANCE, _TIMES_BETTER = 1_000, 1e-3, 3
+_USUAL_CHANCE = 0.02  # For one of the usual orders.
 
 
 def check_class_order(classifier: Classifier, dataset: Dataset) -> None:
@@ -30,7 +32,7 @@ def check_class_order(classifier: Classifier, dataset: Dataset) -> None:
     is_certain = classifier.gives_names or (classifier.model.flavour == "sklearn" and names == classifier.model.classes)
     if (
         is_certain
-        or not classifier.checks_class_order
+        or classifier.settings.check_class_order is False
         or classifier.threshold
         or not 1 < len(class_ids) <= _MOST_CLASSES
     ):
@@ -44,7 +46,8 @@ def check_class_order(classifier: Classifier, dataset: Dataset) -> None:
     counts = _confusion(classifier, ids, ((one, members[one][:_FIRST_IMAGES]) for one in ids))
     doubtful = (one for one, row in zip(ids, counts, strict=True) if row.max() > row[ids.index(one)])
     counts += _confusion(classifier, ids, ((one, members[one][_FIRST_IMAGES:_MORE_IMAGES]) for one in doubtful))
-    if moves := {ids[old]: ids[new] for old, new in _better_places(counts).items()}:
+    places = _better_places(counts) or (_places_of_a_loader(counts, names) if len(ids) == len(names) else {})
+    if moves := {ids[old]: ids[new] for old, new in places.items()}:
         order = [names[old] for old in sorted(range(len(names)), key=lambda old: moves.get(old, old))]
         seen = format_names((f"'{names[old]}' as '{names[new]}'" for old, new in moves.items() if members[old]), 4)
         remedy = f"This order fits far better: {json.dumps(order, ensure_ascii=False)}. Give it as --classes."
@@ -55,6 +58,26 @@ def check_class_order(classifier: Classifier, dataset: Dataset) -> None:
             "model with a shortcut answers so too, on images whose cue belongs to another class. If the order is "
             "right, set `classifier: {check_class_order: false}` in the test file."
         )
+
+
+def usual_orders(names: list[str]) -> list[list[str]]:
+    """As torchvision and Keras number folders, without regard to case, and as timm does, with 2 before 10."""
+
+    def natural(name: str) -> list[int | str]:
+        return [int(part) if place % 2 else part for place, part in enumerate(re.split(r"(\d+)", name.lower()))]
+
+    return [sorted(names), sorted(names, key=str.lower), sorted(names, key=natural)]
+
+
+def _places_of_a_loader(counts: NDArray[np.int64], names: list[str]) -> dict[int, int]:
+    """As `_better_places`, among the usual orders. They are so few that a few images can show one."""
+    own = np.arange(len(names))
+    orders = [np.array([order.index(name) for name in names]) for order in usual_orders(names)]
+    best = max(orders, key=lambda places: counts[own, places].sum())
+    moved = own[best != own]
+    gained, lost, sizes = counts[moved, best[moved]], counts[moved, moved].sum(), counts[moved].sum(axis=1)
+    is_clear = (2 * gained >= sizes).all() and sign_test(gained.sum(), lost) <= _USUAL_CHANCE
+    return {int(one): int(best[one]) for one in moved} if is_clear and len(set(names)) == len(names) else {}
 
 
 def _confusion(

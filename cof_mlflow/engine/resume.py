@@ -3,11 +3,9 @@
 import shutil
 import time
 import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-
-from filelock import FileLock
 
 from cof_mlflow._util.disk_cache import UNFINISHED
 from cof_mlflow._util.files import atomically, cache_folder, is_disk_full
@@ -28,6 +26,10 @@ class SavedWork:
 
     def __init__(self, key: str | None = None) -> None:
         self._folder = cache_folder() / UNFINISHED / key if key else None
+        for folder in self._folder.parent.glob("*") if self._folder else ():
+            with suppress(OSError):
+                if folder != self._folder and time.time() - folder.stat().st_mtime > _MAX_AGE_SECONDS:
+                    shutil.rmtree(folder, ignore_errors=True)
 
     def load(self, name: str) -> Shard | None:
         try:
@@ -40,40 +42,9 @@ class SavedWork:
             with self._tolerate_write_errors(), atomically(self._folder / name) as draft:
                 draft.write_bytes(pack(shard))
 
-    @contextmanager
-    def attempt(self, run_id: str, close_dead_run: Callable[[str], None]) -> Iterator[None]:
-        """Hold a lock while the run is alive, and close earlier runs of this job that died.
-
-        A run whose lock nobody holds has died without being able to end itself.
-        """
-        lock = None
-        if self._folder:
-            with self._tolerate_write_errors():
-                self._folder.mkdir(parents=True, exist_ok=True)
-                self._delete_old_jobs(self._folder)
-                for marker in self._folder.glob("*.run"):
-                    with suppress(TimeoutError), FileLock(marker.with_suffix(".lock"), timeout=0):
-                        close_dead_run(marker.stem)
-                        marker.unlink(missing_ok=True)
-                lock = FileLock(self._folder / f"{run_id}.lock")
-                lock.acquire()
-                (self._folder / f"{run_id}.run").touch()
-        try:
-            yield
-        finally:
-            if lock:
-                lock.release()
-
     def discard(self) -> None:
         if self._folder:
             shutil.rmtree(self._folder, ignore_errors=True)
-
-    @staticmethod
-    def _delete_old_jobs(current: Path) -> None:
-        for folder in current.parent.iterdir():
-            with suppress(FileNotFoundError):
-                if folder != current and time.time() - folder.stat().st_mtime > _MAX_AGE_SECONDS:
-                    shutil.rmtree(folder, ignore_errors=True)
 
     @contextmanager
     def _tolerate_write_errors(self) -> Iterator[None]:

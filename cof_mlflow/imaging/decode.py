@@ -48,7 +48,8 @@ def decode(source: Path, window: Window | None = None) -> RGBImage:
     except UnidentifiedImageError:
         raise ImageError("not an image, or in a format that Pillow cannot read") from None
     except Exception as error:  # Pillow's decoders raise many types on a damaged file.
-        raise ImageError(f"cannot be read ({describe(error)})") from error
+        reason = getattr(error, "strerror", None) or describe(error)  # The system's own message has the path too.
+        raise ImageError(f"cannot be read ({reason})") from error
 
 
 def file_format(source: Path) -> str | None:

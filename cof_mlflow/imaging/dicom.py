@@ -1,7 +1,7 @@
 """Decodes a DICOM file as a viewer shows it. Only the pixels leave this module, never a field of the patient's.
 
 pydicom reads the stored values. The steps after that are here, since its own misread 8-bit tables, and highdicom's
-refuse some files that pydicom reads, and know no padding.
+refuse some files that pydicom reads.
 """
 
 import warnings
@@ -17,6 +17,7 @@ from cof_mlflow._util.files import DICOM_SUFFIXES, IMAGE_SUFFIXES
 from cof_mlflow.imaging.depth import Window, to_eight_bits
 
 _MARKER_AT, _MARKER = 128, b"DICM"
+_MOST_BITS_TO_TRUST = 14  # A file that states more often states only the size of its numbers.
 MARKER_END = _MARKER_AT + len(_MARKER)
 
 
@@ -59,16 +60,18 @@ def decode_dicom(file: Path, window: Window | None, max_pixels: int) -> NDArray[
 def _displayed(stored: np.ndarray, header: Any, window: Window | None, pixels: Any) -> NDArray[np.uint8]:
     if header.PhotometricInterpretation == "PALETTE COLOR":
         colours = pixels.apply_color_lut(stored, header)[..., :3]
-        return to_eight_bits(colours, (0, np.iinfo(colours.dtype).max))
+        # Entries of 8 bits may be stored in 16, whatever their descriptor says. Then the whole table stays below 256.
+        table = pixels.apply_color_lut(np.arange(2**header.BitsStored).astype(stored.dtype), header)
+        return to_eight_bits(colours, (0, 255 if table.max() <= 255 else 65_535))
     if stored.ndim == 3:
         return to_eight_bits(stored, window if window and header.BitsStored > 8 else (0, 2**header.BitsStored - 1))
     _complete_display_fields(header)
     if header.get("ModalityLUTSequence"):
         values = _looked_up(stored, header.ModalityLUTSequence[0], header)
     else:
-        values = stored * (_number(header, "RescaleSlope", 1) or 1) + _number(header, "RescaleIntercept", 0)
+        values = _rescaled(stored, header)
     if window is None:
-        values, window = _with_own_window(values, header) or (values, _range(values[~_is_padding(stored, header)]))
+        values, window = _with_own_window(values, header) or (values, _possible_range(stored, header))
     grey = to_eight_bits(values, window)
     is_inverted = header.PhotometricInterpretation == "MONOCHROME1" or header.get("PresentationLUTShape") == "INVERSE"
     return 255 - grey if is_inverted else grey
@@ -104,18 +107,27 @@ def _looked_up(values: np.ndarray, table: Any, header: Any) -> np.ndarray:
     return entries[(np.rint(values).astype(np.int64) - first).clip(0, count - 1)]
 
 
-def _is_padding(stored: np.ndarray, header: Any) -> np.ndarray:
-    """Scanners fill what lies outside their field with a value far from the others."""
-    value = _number(header, "PixelPaddingValue", np.nan)
-    ends = np.array([value, _number(header, "PixelPaddingRangeLimit", value)])
-    if stored.dtype.kind == "i":  # A signed value is often written as unsigned.
-        ends = np.where(ends >= 2**15, ends - 2**16, ends)
-    return (stored >= ends.min()) & (stored <= ends.max())
+def _possible_range(stored: np.ndarray, header: Any) -> Window:
+    """The values that the file's bits can hold. Its own range would erase how bright it is beside other files."""
+    if header.get("ModalityLUTSequence"):
+        return 0, 2 ** header.ModalityLUTSequence[0].LUTDescriptor[2] - 1
+    bits = header.get("BitsStored", header.BitsAllocated)
+    is_signed = stored.dtype.kind != "u"
+    ends = np.array([0, 2.0**bits - 1]) - is_signed * 2.0 ** (bits - 1)
+    low, high = np.sort(_rescaled(ends, header))
+    # Much of a CT's, an MRI's or a dose's range is never used, and no window is right for them all.
+    is_mostly_unused = bits > _MOST_BITS_TO_TRUST and 0 < np.percentile(stored, 99.9) < ends[1] / 4
+    if bits > 8 and (is_signed or is_mostly_unused):
+        values = _rescaled(stored, header)
+        raise ImageError(
+            f"it has no window, and its values run from {values.min():g} to {values.max():g}. Give the values "
+            "that should become black and white in all files, as --window=LOW,HIGH"
+        )
+    return low, high
 
 
-def _range(values: np.ndarray) -> Window:
-    low, high = (float(values.min()), float(values.max())) if values.size else (0, 0)
-    return low, high if high > low else low + 1
+def _rescaled(stored: np.ndarray, header: Any) -> np.ndarray:
+    return stored * (_number(header, "RescaleSlope", 1) or 1) + _number(header, "RescaleIntercept", 0)
 
 
 def _number(header: Any, key: str, default: float) -> float:

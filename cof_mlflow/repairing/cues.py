@@ -16,9 +16,13 @@ def repairable(verdicts: Verdicts, test: ShortcutTest) -> list[str]:
     return [label for label in findings if test.expect or _is_not_the_subject(verdicts, label)]
 
 
-def in_the_data_first(cues: list[str], test: ShortcutTest) -> list[str]:
-    """A probe often only resembles a cue that the data has, and goes with it. If not, a later round takes it on."""
-    return [cue for cue in cues if cue not in probe_labels(test)] or cues
+def causes_first(cues: list[str], verdicts: Verdicts, test: ShortcutTest) -> list[str]:
+    """Leaves out the findings that often go with another's cause. If they stay, a later round takes them on.
+
+    A probe may only resemble a cue that the data has. The surroundings carry any mark or look that leads the findings.
+    """
+    cues = [cue for cue in cues if cue not in probe_labels(test)] or cues
+    return [cue for cue in cues if cue != SURROUNDINGS] if verdicts.kinds.get(cues[0]) in _NEVER_THE_SUBJECT else cues
 
 
 def _is_not_the_subject(verdicts: Verdicts, label: str) -> bool:

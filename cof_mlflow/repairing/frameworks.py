@@ -7,6 +7,8 @@ from mlflow.models import Model
 
 from cof_mlflow._util.errors import format_names
 from cof_mlflow.classifiers.classifier import Classifier
+from cof_mlflow.classifiers.flavours import flavour_of
+from cof_mlflow.classifiers.flavours.transformers import trainer_checkpoint
 from cof_mlflow.repairing.trainer import Trainer, cannot_repair
 
 _TORCH, _KERAS = {"pytorch", "transformers"}, {"keras", "tensorflow"}
@@ -22,7 +24,7 @@ def check_trainable(folder: Path) -> None:
             return
     if "peft_adaptor" in flavours.get("transformers", {}):
         raise cannot_repair("it is a PEFT adapter. Log the model that its `merge_and_unload()` gives, and repair that")
-    if not flavours.keys() & (_TORCH | _KERAS):
+    if flavour_of(folder) not in _TORCH | _KERAS:
         own = [name for name in flavours if name != "python_function"] or ["pyfunc"]
         raise cannot_repair(
             f"it is a model of the flavour {format_names(own)}, and no network of PyTorch, transformers or Keras"
@@ -37,7 +39,9 @@ def open_trainer(classifier: Classifier, folder: Path) -> Trainer:
         from cof_mlflow.repairing.keras_trainer import KerasTrainer
 
         return KerasTrainer(model.keras_network, folder, model.device_scope)
-    settings = Model.load(folder).flavors[model.flavour]
+    flavours = Model.load(folder).flavors
+    checkpoint = trainer_checkpoint(folder, flavours)
+    settings = {"model_binary": checkpoint.relative_to(folder)} if checkpoint else flavours[model.flavour]
     if model.flavour in _TORCH:
         from cof_mlflow.repairing.torch_trainer import TorchTrainer
 

@@ -1,6 +1,5 @@
 """Trains a Keras model, on whichever backend it runs."""
 
-import tempfile
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
 from functools import cached_property, partial
@@ -11,6 +10,7 @@ import keras
 import numpy as np
 from numpy.typing import NDArray
 
+from cof_mlflow._util.scratch import ScratchFolder
 from cof_mlflow.repairing.saved_files import replace_members
 from cof_mlflow.repairing.trainer import PAIR_WEIGHT, Batch, Floats, Head, Link, cannot_repair
 
@@ -25,6 +25,7 @@ class KerasTrainer:
             raise cannot_repair("it was logged as an exported graph, without its Keras layers")
         self._network, self._file, self._scope = network, files[0].relative_to(folder), scope
         self._layers = [layer for layer in _all_layers(network) if _has_own_weights(layer)]
+        self.has_batch_norm = any(isinstance(layer, keras.layers.BatchNormalization) for layer in self._layers)
         if not self._layers:
             raise cannot_repair("it has no weights that could be trained")
 
@@ -74,7 +75,7 @@ class KerasTrainer:
         if (file := folder / self._file).suffix != ".keras":
             self._network.save(file)
             return False
-        with tempfile.TemporaryDirectory(prefix="cof-") as scratch:
+        with ScratchFolder() as scratch:
             self._network.save_weights(weights := Path(scratch, _WEIGHTS))
             replace_members(file, {_WEIGHTS: weights.read_bytes()})
         return True

@@ -1,7 +1,6 @@
 """Trains scikit-learn's neural network, an `MLPClassifier` with ReLU layers. The demo needs no framework for it."""
 
 import shutil
-import tempfile
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -10,12 +9,15 @@ import mlflow
 import numpy as np
 from numpy.typing import NDArray
 
+from cof_mlflow._util.scratch import ScratchFolder
 from cof_mlflow.repairing.trainer import PAIR_WEIGHT, Batch, Floats, Head, Link
 
 _DECAYS = 0.9, 0.999  # Of Adam's running means of the gradient and of its square.
 
 
 class MlpTrainer:
+    has_batch_norm = False
+
     def __init__(self, folder: Path, settings: Mapping[str, Any]) -> None:
         """`settings` are those of the model's flavour in its MLmodel file."""
         self._network, self._settings = mlflow.sklearn.load_model(str(folder)), settings
@@ -56,7 +58,7 @@ class MlpTrainer:
         options = {
             key: value for key in ("serialization_format", "skops_trusted_types") if (value := self._settings.get(key))
         }
-        with tempfile.TemporaryDirectory() as scratch:
+        with ScratchFolder() as scratch:
             mlflow.sklearn.save_model(self._network, scratch, pip_requirements=["scikit-learn"], **options)
             shutil.copyfile(Path(scratch, name := self._settings["pickled_model"]), folder / name)
         return False

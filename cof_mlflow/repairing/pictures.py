@@ -2,10 +2,11 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import Any
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 
@@ -15,11 +16,19 @@ from cof_mlflow.balancing.balance import Balancer
 from cof_mlflow.balancing.sources import TrainingImage, by_class
 from cof_mlflow.classifiers.classifier import Classifier
 from cof_mlflow.core.segment import SURROUNDINGS
+from cof_mlflow.cues.looks import LOOKS
 from cof_mlflow.imaging.region import RGBImage
 from cof_mlflow.repairing.trainer import Batch, Floats
 
 _ASIDE_SHARE, _MOST_ASIDE = 0.2, 200
 _IMAGES_PER_BATCH = 16
+_MOST_SHIFT = 0.08  # Of each side.
+_LIGHT = {
+    "look-warmth": (-0.15, 0.15),
+    "look-brightness": (-0.5, 0.2),
+    "look-contrast": (-0.4, 0.2),
+    "look-saturation": (-0.4, 0.3),
+}
 
 
 class Pictures:
@@ -47,11 +56,11 @@ class Pictures:
     def batches_per_epoch(self) -> int:
         return math.ceil(len(self.training) / _IMAGES_PER_BATCH)
 
-    def epoch(self, number: int, width: int) -> Iterator[list[Batch]]:
+    def epoch(self, number: int, width: int, *, is_varied: bool = False) -> Iterator[list[Batch]]:
         """The pairs of some images at a time, as a batch for each shape. Each epoch has new donors."""
         order = rng_for(self._seed, "epoch", number).permutation(len(self.training))
         for indices in np.array_split(order, self.batches_per_epoch):
-            pairs = [pair for index in indices if (pair := self._pair(self.training[index], number))]
+            pairs = [pair for index in indices if (pair := self._pair(self.training[index], number, is_varied))]
             pairs.sort(key=lambda pair: pair[1][0].shape)
             yield [self._batch(list(alike), width) for _, alike in groupby(pairs, lambda pair: pair[1][0].shape)]
 
@@ -66,7 +75,9 @@ class Pictures:
         names = source.item.classes
         return np.isin(np.arange(self._classifier.class_count), [self._class_ids[name] for name in names])
 
-    def _pair(self, source: TrainingImage, variant: int) -> tuple[TrainingImage, list[NDArray[Any]]] | None:
+    def _pair(
+        self, source: TrainingImage, variant: int, is_varied: bool
+    ) -> tuple[TrainingImage, list[NDArray[Any]]] | None:
         """A model that sees only new surroundings, or only blurred or grainy pictures, forgets real photos.
 
         So there one of the two is the photo. With any other cue, one is nearly the photo anyway.
@@ -78,9 +89,23 @@ class Pictures:
                 image if side == unedited else self.balancer.picture(source, image, side, variant).pixels
                 for side in (0, 1)
             )
-            return source, list(map(self.prepared, pair))
+            return source, list(map(self.prepared, self._varied(pair, rng) if is_varied else pair))
         except (EditError, ImageError):
             return None
+
+    def _varied(self, pair: Iterable[RGBImage], rng: np.random.Generator) -> Iterator[RGBImage]:
+        """Both pictures are shifted alike. Each gets its own light, as far as the default conditions go.
+
+        If some look is expected to tell the classes apart, the light stays.
+        """
+        shift = rng.uniform(-_MOST_SHIFT, _MOST_SHIFT, 2)
+        for picture in pair:
+            size = picture.shape[1::-1]
+            matrix = np.column_stack([np.eye(2), np.round(shift * size)])
+            picture = cv2.warpAffine(picture, matrix, size, flags=cv2.INTER_NEAREST, borderMode=cv2.BORDER_REFLECT)
+            for label, strengths in _LIGHT.items() if LOOKS.keys().isdisjoint(self.balancer.expected) else ():
+                picture = LOOKS[label].change(picture, rng.uniform(*strengths))
+            yield picture
 
     def _batch(self, pairs: list[tuple[TrainingImage, list[NDArray[Any]]]], width: int) -> Batch:
         """A model with one output for two classes has only the second class's column."""

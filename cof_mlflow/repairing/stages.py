@@ -18,8 +18,11 @@ from cof_mlflow.repairing.pictures import Pictures
 from cof_mlflow.repairing.trainer import Batch, Link, Trainer
 
 MAX_SWAY = 0.05  # On the images that were set aside.
-_NOISE = 0.03  # In accuracy. A deeper stage is kept unless it is worse by more.
-_LEAST_STEPS, _EPOCHS, _WARM_UP = 90, 3, 0.2
+_NOISE = 0.03  # In accuracy.
+# A deeper stage is kept unless it is worse by more than this. The old layers know the set-aside images by heart, which
+# flatters the stage that keeps them.
+_FLATTERY = 0.15
+_EPOCHS, _WARM_UP = 3, 0.2
 _MAX_FEATURE_BYTES = 1 << 30
 
 
@@ -27,9 +30,15 @@ class Stage(NamedTuple):
     name: str
     share: float  # Of the layers, from the end. With 0, the last layer is refitted.
     rate: float  # The highest learning rate.
+    least_steps: int = 90
+    varies_pictures: bool = False
 
 
-STAGES = (Stage("the last layer", 0, 0), Stage("the last block", 0.25, 1e-3), Stage("the whole network", 1, 2e-4))
+_LAST_LAYER = Stage("the last layer", 0, 0)
+_STAGES = (_LAST_LAYER, Stage("the last block", 0.25, 1e-3), Stage("the whole network", 1, 2e-4))
+# Batch normalisation lets all of a network learn quickly. One that has read little but its cue must learn its subject
+# from the start, and shifted pictures keep it from learning those by heart.
+_STAGES_WITH_BATCH_NORM = (_LAST_LAYER, Stage("the whole network", 1, 1e-3, 150, varies_pictures=True))
 
 
 class Fitted(NamedTuple):
@@ -55,9 +64,11 @@ def fit(
     check = SetAsideCheck(pictures, link, classifier.threshold)
     before, best = check.measure(trainer), None
     has_head = _has_plain_head(trainer, check.example, link, 2 * len(pictures.training))
-    first = STAGES.index(earlier.stage) + 1 if earlier and earlier.before.index.equals(before.index) else 0
-    seconds = _estimate(trainer, pictures, width, STAGES[max(first, not has_head) :] or STAGES[-1:])
-    trainer.set_weights(start := earlier.weights if earlier else trainer.weights())
+    stages = _STAGES_WITH_BATCH_NORM if trainer.has_batch_norm else _STAGES
+    first = stages.index(earlier.stage) + 1 if earlier and earlier.before.index.equals(before.index) else 0
+    seconds = _estimate(trainer, pictures, width, stages[max(first, not has_head) :] or stages[-1:])
+    is_from_old = earlier is None or (trainer.has_batch_norm and not earlier.stage.share)
+    trainer.set_weights(start := earlier.weights if earlier and not is_from_old else trainer.weights())
     for stage in seconds:
         if best and time.monotonic() + seconds[stage] > deadline:
             logger.info(f"The time budget leaves no room to train {stage.name}.")
@@ -66,17 +77,19 @@ def fit(
         after = check.measure(trainer)
         sway, accuracy = after["sway"].max(), balanced_accuracy(after)
         logger.info(f"After training {stage.name}, the sway is up to {sway:.0%}, and the accuracy {accuracy:.0%}.")
-        if best is None or accuracy - sway >= best[0] - _NOISE:
-            deepest = max(stage, earlier.stage if earlier else stage, key=STAGES.index)
+        if best is None or accuracy - sway >= best[0] - _FLATTERY:
+            deepest = max(stage, earlier.stage if earlier else stage, key=stages.index)
             best = accuracy - sway, Fitted(deepest, before, after, trainer.weights(), False)
         # A last layer that could only give up on its features would pass no gradient on to the layers before it.
-        trainer.set_weights(best[1].weights if best[0] > balanced_accuracy(before) - before["sway"].max() else start)
+        # Any other would hold them to the old features, which matters if they have the time to learn new ones.
+        has_gained = best[0] > balanced_accuracy(before) - before["sway"].max()
+        trainer.set_weights(best[1].weights if has_gained and not trainer.has_batch_norm else start)
         # A model that has only forgotten its cue, and cannot yet see its subject, is not swayed either.
         if after["sure_sway"].max() <= MAX_SWAY and accuracy >= before["unedited"].max() - 2 * _NOISE:
             break
     assert best is not None
     trainer.set_weights(best[1].weights)
-    return best[1]._replace(is_exhausted=STAGES[-1] in (stage, best[1].stage))
+    return best[1]._replace(is_exhausted=stages[-1] in (stage, best[1].stage))
 
 
 def balanced_accuracy(measured: pd.DataFrame) -> float:
@@ -84,7 +97,7 @@ def balanced_accuracy(measured: pd.DataFrame) -> float:
 
 
 def _epochs(pictures: Pictures, stage: Stage) -> int:
-    return max(_EPOCHS, -(-_LEAST_STEPS // pictures.batches_per_epoch)) if stage.share else 1
+    return max(_EPOCHS, -(-stage.least_steps // pictures.batches_per_epoch)) if stage.share else 1
 
 
 def _estimate(trainer: Trainer, pictures: Pictures, width: int, stages: tuple[Stage, ...]) -> dict[Stage, float]:
@@ -105,8 +118,8 @@ def _estimate(trainer: Trainer, pictures: Pictures, width: int, stages: tuple[St
 
 
 def _train(trainer: Trainer, pictures: Pictures, stage: Stage, link: Link, width: int) -> None:
-    epochs, first = _epochs(pictures, stage), 1_000 * STAGES.index(stage)  # Each stage gets other pictures.
-    batches = _batches(pictures, f"Training {stage.name}", range(first, first + epochs), width)
+    epochs, first = _epochs(pictures, stage), round(1_000 * stage.share)  # Each stage gets other pictures.
+    batches = _batches(pictures, stage, range(first, first + epochs), width)
     if stage.share:
         done = (np.arange(steps := epochs * pictures.batches_per_epoch) + 0.5) / steps
         rates = stage.rate * np.minimum(done / _WARM_UP, (1 - done) / (1 - _WARM_UP))
@@ -127,9 +140,9 @@ def _has_plain_head(trainer: Trainer, example: NDArray[Any], link: Link, picture
     return ours.shape == theirs.shape and np.allclose(ours, link.of_outputs(theirs), atol=1e-3)
 
 
-def _batches(pictures: Pictures, activity: str, epochs: range, width: int) -> Iterator[Batch]:
-    with progress(activity, len(epochs) * pictures.batches_per_epoch) as advance:
+def _batches(pictures: Pictures, stage: Stage, epochs: range, width: int) -> Iterator[Batch]:
+    with progress(f"Training {stage.name}", len(epochs) * pictures.batches_per_epoch) as advance:
         for number in epochs:
-            for batches in pictures.epoch(number, width):
+            for batches in pictures.epoch(number, width, is_varied=stage.varies_pictures):
                 yield from batches
                 advance()

@@ -1,7 +1,8 @@
 """Trains a PyTorch or transformers model: a pickled module, an exported (pt2) program, or a pretrained folder."""
 
 import importlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,10 @@ from cof_mlflow.repairing.trainer import LOGIT_PAIR_WEIGHT, PAIR_WEIGHT, Batch, 
 
 _LEAST_PROBABILITY = 1e-30  # A larger one would take the gradient from the pictures that are most surely wrong.
 _MAX_GRADIENT_NORM = 1.0
-_PRETRAINED_WEIGHTS = ("*.safetensors*", "pytorch_model*")
+_STATISTICS = ("running_mean", "running_var")
+_LEAST_BATCH = 16  # A smaller batch's statistics are too noisy to train with.
+# The last are the state of a Trainer's optimiser, which goes with the old weights.
+_PRETRAINED_WEIGHTS = ("*.safetensors*", "pytorch_model*", "optimizer.pt", "scheduler.pt")
 
 
 class _Trace(TorchFunctionMode):
@@ -49,6 +53,8 @@ class TorchTrainer:
         if model.flavour == "transformers" and not (folder / settings.get("model_binary", "none")).is_dir():
             raise cannot_repair("its weights were not logged with it, but only their place on a hub")
         self._as_found = [(one.dtype, one.requires_grad) for one in self._tensors()]
+        self._statistics = [one for name, one in self._module.named_buffers() if name.endswith(_STATISTICS)]
+        self.has_batch_norm = bool(self._statistics)
         if not isinstance(self._module, torch.fx.GraphModule):  # A graph has its types built in.
             self._module.float()  # Half precision would lose small steps.
 
@@ -77,10 +83,10 @@ class TorchTrainer:
             _assign(self._trace.last_linear["bias"], head.bias)
 
     def weights(self) -> list[NDArray[Any]]:
-        return list(map(_as_array, self._parameters))
+        return list(map(_as_array, [*self._parameters, *self._statistics]))
 
     def set_weights(self, weights: list[NDArray[Any]]) -> None:
-        for parameter, values in zip(self._parameters, weights, strict=True):
+        for parameter, values in zip([*self._parameters, *self._statistics], weights, strict=True):
             _assign(parameter, values)
 
     def train(self, batches: Iterable[Batch], rates: list[float], share: float, link: Link) -> None:
@@ -89,10 +95,15 @@ class TorchTrainer:
         for parameter in self._parameters:
             parameter.requires_grad_(any(parameter is one for one in trained))
         optimiser = torch.optim.AdamW(trained, foreach=True)
+        # An exported program has no such layers, and keeps its statistics.
+        norms = [part for part in self._module.modules() if isinstance(part, torch.nn.BatchNorm2d)]
+        is_quick = bool(norms) and self._model.device == "cpu" and _cpu_has_bfloat16()
         for batch, rate in zip(batches, rates, strict=False):
             optimiser.param_groups[0]["lr"] = rate
             optimiser.zero_grad()
-            _loss(self._forward(batch.inputs).float(), batch, link).backward()
+            with _training(norms if len(batch.inputs) >= _LEAST_BATCH else []), torch.autocast("cpu", enabled=is_quick):
+                outputs = self._forward(batch.inputs)
+            _loss(outputs.float(), batch, link).backward()
             torch.nn.utils.clip_grad_norm_(trained, _MAX_GRADIENT_NORM)
             optimiser.step()
         optimiser.zero_grad()
@@ -142,6 +153,22 @@ class TorchTrainer:
         if not torch.is_tensor(outputs[0]):
             raise cannot_repair("it has several outputs, and training one would change the others")
         return torch.cat([one.reshape(len(one), -1) for one in outputs])[: len(inputs)]
+
+
+@contextmanager
+def _training(layers: list[torch.nn.BatchNorm2d]) -> Iterator[None]:
+    try:
+        for layer in layers:
+            layer.train()
+        yield
+    finally:
+        for layer in layers:
+            layer.eval()
+
+
+def _cpu_has_bfloat16() -> bool:
+    """Such a processor trains a ResNet 1.6 times as fast in that type. Any other would be slower."""
+    return bool(getattr(torch.cpu, "_is_avx512_bf16_supported", bool)())
 
 
 def _loss(outputs: torch.Tensor, batch: Batch, link: Link) -> torch.Tensor:

@@ -46,6 +46,8 @@ class Link(NamedTuple):
 
 
 class Trainer(Protocol):
+    has_batch_norm: bool
+
     def outputs(self, inputs: NDArray[Any]) -> Floats:
         """A row for each picture."""
 
@@ -63,7 +65,7 @@ class Trainer(Protocol):
     def set_weights(self, weights: list[NDArray[Any]]) -> None: ...
 
     def train(self, batches: Iterable[Batch], rates: list[float], share: float, link: Link) -> None:
-        """Trains the last `share` of the layers, at the next rate for each batch. Batch statistics stay as they are."""
+        """Trains the last `share` of the layers, at the next rate for each batch."""
 
     def save(self, folder: Path) -> bool:
         """Replaces the weights in a copy of the model's folder. False if that meant writing the whole model anew."""

@@ -1,7 +1,8 @@
 """Writes a run's summary, tables, charts, sample pictures and pages into its folder."""
 
+import json
 from collections.abc import Callable
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import NamedTuple
 
 import pandas as pd
@@ -10,7 +11,8 @@ from cof_mlflow._util.hashing import slug
 from cof_mlflow._util.log import logger
 from cof_mlflow._util.redaction import redact_uri
 from cof_mlflow._util.sheets import as_csv
-from cof_mlflow.config.shortcut_test import ShortcutTest, searches_further
+from cof_mlflow.config.locations import LOCATIONS_FILE
+from cof_mlflow.config.shortcut_test import ShortcutTest, searches_further, yaml_without_paths
 from cof_mlflow.core.schema import Role
 from cof_mlflow.datasets.dataset import Dataset
 from cof_mlflow.engine.compute import RunResults
@@ -87,7 +89,7 @@ def write_artifacts(results: RunResults, run: RunIdentity, save_pictures: SavePi
         key=table_key(cells.head(HEADLINE_ROWS), test, verdicts),
         **run.test._asdict(),
     )
-    save_summary(summary, test, folder)
+    summary = save_summary(summary, test, folder)
     findings = conclusion.consequences.assign(classes=conclusion.consequences["classes"].map("; ".join))
     of_conditions = {"conditions": results.conditions, "group_conditions": conclusion.group_conditions}
     tables |= {name: table for name, table in of_conditions.items() if len(table)}
@@ -102,9 +104,18 @@ def write_artifacts(results: RunResults, run: RunIdentity, save_pictures: SavePi
     return Artifacts(summary, tables["cof"])
 
 
-def save_summary(summary: Summary, test: ShortcutTest, folder: Path) -> None:
+def save_summary(summary: Summary, test: ShortcutTest, folder: Path) -> Summary:
+    """Returns the summary as it is shown. In a private run, only `LOCATIONS_FILE` says where anything is."""
+    text = test.to_yaml()
+    if summary.private:
+        text, paths = yaml_without_paths(test)
+        places = summary.model_dump(include={"model_uri", "data_location", "training_location"})
+        (folder / LOCATIONS_FILE).write_text(json.dumps({"summary": places, "test": paths}, indent=1), encoding="utf-8")
+        names = {key: PurePath(place).name for key, place in places.items() if place and PurePath(place).is_absolute()}
+        summary = summary.model_copy(update=names | {"has_locations": True})
     (folder / "summary.json").write_text(summary.model_dump_json(indent=1), encoding="utf-8")
-    (folder / "test.yaml").write_text(test.to_yaml(), encoding="utf-8")
+    (folder / "test.yaml").write_text(text, encoding="utf-8")
+    return summary
 
 
 def save_tables(tables: dict[str, pd.DataFrame], folder: Path) -> None:

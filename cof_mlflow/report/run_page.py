@@ -28,6 +28,7 @@ from cof_mlflow.report.wording import edit_effects
 from cof_mlflow.tables.cof import FREQUENCIES
 from cof_mlflow.tables.selection import single_edits
 from cof_mlflow.tables.sets import set_table
+from cof_mlflow.tables.warnings import without_image_names
 
 FULL_TABLE = "cof_table.md"
 _MOST_SKIPPED, _MOST_LABEL_SETS, _MOST_FINDINGS = 100, 8, 12
@@ -122,6 +123,7 @@ class RunPage:
         text = render(
             "model_card.md",
             **self._facts(),
+            warnings=map(without_image_names, self.summary.warnings),
             conclusion=summary_as_markdown(self.summary, None),
             table=table_as_markdown(self.summary, in_ui=False),
             classes=self.results.tables.images["true_class"].value_counts().to_dict(),

@@ -79,6 +79,7 @@ class Summary(BaseModel):
     key: list[str] = []  # Explains the short table's columns and edits.
     shortcuts: list[str] | None  # None where the run cannot tell.
     private: bool = True  # Whether the run keeps all pixels out of its artifacts, and so has no thumbnails.
+    has_locations: bool = False  # Whether the paths of its model and data are in `LOCATIONS_FILE`.
     in_memory: list[str] = []  # The segmenters and edits that were given as functions.
     out_of_budget: bool = False  # Whether the controls stopped for want of model calls.
     missing_classes: list[str] = []  # The model's classes of which the run has no image, or lost most.

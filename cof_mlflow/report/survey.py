@@ -53,7 +53,7 @@ def write_survey(survey: Survey, run: RunIdentity, *, private: bool) -> Artifact
         points=[*(groups.points if groups else ()), *notes, _NEXT_STEP],
         **run.test._asdict(),
     )
-    save_summary(summary, survey.test, folder)
+    summary = save_summary(summary, survey.test, folder)
     save_tables({"class_cues": table} | (groups.tables if groups else {}), folder / "tables")
     page = render(
         "survey.html",

@@ -16,15 +16,11 @@ def load_pretrained(checkpoint: Checkpoint, auto_class: str, unused: str = "num_
     """Loads a checkpoint's model and its processor. It may lack the weights whose names hold `unused`."""
     torch, transformers = require("torch", "transformers"), require("transformers", "transformers")
     with checkpoint.loading():
-        model, report = getattr(transformers, auto_class).from_pretrained(
-            **checkpoint.arguments, output_loading_info=True
-        )
+        model, report = checkpoint.load(getattr(transformers, auto_class).from_pretrained, output_loading_info=True)
         # transformers fills in missing weights at random, and the masks from those would look like real results.
         if missing := sorted(name for name in report["missing_keys"] if unused not in name):
             raise ValueError(f"the weights lack {format_names(missing, 1)}")
-        return model.float().eval().to(torch_device(torch)), transformers.AutoProcessor.from_pretrained(
-            **checkpoint.arguments
-        )
+        return model.float().eval().to(torch_device(torch)), checkpoint.load(transformers.AutoProcessor.from_pretrained)
 
 
 def to_numpy(tensor: Any) -> Floats:

@@ -1,5 +1,6 @@
 """Reasons to distrust a finished run's table, each as a sentence."""
 
+import re
 from collections.abc import Iterator
 
 import pandas as pd
@@ -16,6 +17,11 @@ from cof_mlflow.tables.selection import distinct_images, explained_images, singl
 
 _MIN_PIXEL_CHANGE = 0.01  # This is a mean change of 2.5 grey levels, about that of saving a JPEG again.
 _MIN_IMAGES, _NEAR_CHANCE = 5, 0.2
+_IMAGE_NAMES = re.compile(  # Each warning that names images, and what it says before it does.
+    r"^(Skipped \d+ of \d+ images|\d+ of \d+ images have no mask|The edit .*? failed on \d+ segments"
+    r"|\d+ further pictures, such as controls, are left out|\d+ samples have no picture)[:,.] .*",
+    re.DOTALL,
+)
 _LIKELY_CAUSE = "preprocessing is the likely cause. Check --preprocess, --size and the order of --classes."
 
 
@@ -32,6 +38,11 @@ def run_warnings(run: RunTables, test: ShortcutTest, class_count: int) -> list[s
         *_absent_labels(run.by_edit, test),
         *_exhausted_budget(images, test),
     ]
+
+
+def without_image_names(warning: str) -> str:
+    """For a page that is passed on. A file's name may be that of a patient."""
+    return _IMAGE_NAMES.sub(r"\1.", warning)
 
 
 def data_warnings(images: pd.DataFrame) -> list[str]:

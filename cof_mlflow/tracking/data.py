@@ -1,7 +1,6 @@
 """Opens data that may be given as an MLflow artifact URI, or that a run was made on."""
 
 import re
-import tempfile
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 from importlib.util import find_spec
@@ -13,6 +12,7 @@ import mlflow
 from cof_mlflow._util.errors import CofError, describe, format_names
 from cof_mlflow._util.log import logger
 from cof_mlflow._util.redaction import redact_uri
+from cof_mlflow._util.scratch import ScratchFolder
 from cof_mlflow.config.shortcut_test import ShortcutTest
 from cof_mlflow.datasets import IN_MEMORY, DataLike, open_dataset, open_s3_folder
 from cof_mlflow.datasets.dataset import Dataset, DatasetImage
@@ -50,7 +50,7 @@ def _open_anywhere(data: DataLike, true_classes: Iterable[object] | None, column
     uri = data.rstrip("/")
     if true_classes is None and can_read_directly(uri) and (in_place := _open_in_place(uri)):
         return in_place
-    files = tempfile.TemporaryDirectory(prefix="cof-data-")
+    files = ScratchFolder()
     dataset = open_dataset(_download(uri, Path(files.name, "data")), true_classes, columns)
     if not any(item.file and item.file.exists() for item in dataset.items):
         parent, _, name = uri.rpartition("/")  # A manifest's paths are relative to its folder, so download that too.

@@ -23,7 +23,7 @@ from cof_mlflow.tracking.models import model_tag
 from cof_mlflow.tracking.stored_run import StoredRun
 from cof_mlflow.tracking.unity_catalog import short_tag, tag_slug
 
-_RUN_TAG, _ALLOWANCES_PREFIX = "cof_review_run_id", "cof_allowances_"
+REVIEW_TAG, _ALLOWANCES_PREFIX = "cof_review_run_id", "cof_allowances_"
 
 
 class KeptReview(NamedTuple):
@@ -38,7 +38,7 @@ def keep_review(review: StoredRun, model_name: str, *, confirms_subject: bool) -
     if confirms_subject:
         _keep_confirmed_guess(review, model_name)
     tags = {
-        _RUN_TAG: review.run_id,
+        REVIEW_TAG: review.run_id,
         "cof_reviewed_by": review.author,
         "cof_reviewed_at": time_of(review.info.start_time),
     }
@@ -83,7 +83,7 @@ def _keep_confirmed_guess(review: StoredRun, model_name: str) -> None:
 
 def kept_review(model_name: str) -> KeptReview | None:
     """Deleting the review's run withdraws it."""
-    if not (run_id := model_tag(model_name, _RUN_TAG)):
+    if not (run_id := model_tag(model_name, REVIEW_TAG)):
         return None
     try:
         if (review := StoredRun(run_id)).is_deleted():

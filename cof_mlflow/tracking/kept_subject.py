@@ -8,16 +8,16 @@ from mlflow import MlflowClient
 
 from cof_mlflow._util.errors import CofError
 from cof_mlflow._util.log import logger
-from cof_mlflow.config.shortcut_test import ShortcutTest, read_stored_test
+from cof_mlflow.config.shortcut_test import ShortcutTest
 from cof_mlflow.report.wording import time_of
 from cof_mlflow.segmenters.subject import Subject
 from cof_mlflow.tracking.concepts import SCAN
 from cof_mlflow.tracking.errors import mlflow_errors
 from cof_mlflow.tracking.models import ModelRef, model_tag
 from cof_mlflow.tracking.runs import tracked_run
-from cof_mlflow.tracking.stored_run import author_of
+from cof_mlflow.tracking.stored_run import author_of, fetch_test
 
-_RUN_TAG = "cof_subject_run_id"
+SUBJECT_TAG = "cof_subject_run_id"
 
 
 class KeptSubject(NamedTuple):
@@ -27,7 +27,7 @@ class KeptSubject(NamedTuple):
 
 def log_subject(subject: Subject, model: ModelRef, experiment_id: str | None) -> None:
     with tracked_run(f"{model.name} · subject", None, experiment_id) as run:
-        run.try_artifact_store(ShortcutTest(name=SCAN, segmenters="discover", subject=subject))
+        run.log_text(ShortcutTest(name=SCAN, segmenters="discover", subject=subject).to_yaml(), "test.yaml")
         run.log_tags({"mlflow.note.content": "This run keeps the model's subject. Deleting the run withdraws that."})
     keep_subject(run.run_id, model.name)
 
@@ -35,7 +35,7 @@ def log_subject(subject: Subject, model: ModelRef, experiment_id: str | None) ->
 def keep_subject(run_id: str, model_name: str) -> None:
     try:
         with mlflow_errors(f"keep the subject with the model {model_name}"):
-            MlflowClient().set_registered_model_tag(model_name, _RUN_TAG, run_id)
+            MlflowClient().set_registered_model_tag(model_name, SUBJECT_TAG, run_id)
     except CofError as error:
         logger.warning(f"{error} Give it to later scans as --subject.")
     else:
@@ -44,13 +44,13 @@ def keep_subject(run_id: str, model_name: str) -> None:
 
 def kept_subject(model_name: str) -> KeptSubject | None:
     """Deleting its run withdraws it."""
-    if not (run_id := model_tag(model_name, _RUN_TAG)):
+    if not (run_id := model_tag(model_name, SUBJECT_TAG)):
         return None
     try:
         with mlflow_errors(f"read the run {run_id}"), tempfile.TemporaryDirectory(prefix="cof-") as folder:
             if (run := MlflowClient().get_run(run_id)).info.lifecycle_stage != "active":
                 raise CofError(f"Its run {run_id} is deleted.")
-            subject = read_stored_test(Path(MlflowClient().download_artifacts(run_id, "test.yaml", folder))).subject
+            subject = fetch_test(lambda name: Path(MlflowClient().download_artifacts(run_id, name, folder))).subject
         if subject is None:
             raise CofError(f"Its run {run_id} has none.")
     except CofError as error:

@@ -25,7 +25,9 @@ def run_title(model: ModelRef, test: ShortcutTest) -> str:
     return f"{model.title} · {test.name}"
 
 
-def log_start(run: RunWriter, model: ModelRef, dataset: Dataset, test: ShortcutTest, recipe: str) -> RunIdentity:
+def log_start(
+    run: RunWriter, model: ModelRef, dataset: Dataset, test: ShortcutTest, recipe: str, *, private: bool
+) -> RunIdentity:
     """Log what the run is about before the work begins, so that even a failed run can be traced to its model."""
     # `mlflow run` has already logged params under the flags' names, with shell-quoted values. A param cannot change, so
     # ours have other names.
@@ -41,7 +43,7 @@ def log_start(run: RunWriter, model: ModelRef, dataset: Dataset, test: ShortcutT
         "cof_methods": ", ".join(sorted({f"{kind.kind} {kind.method_version}" for kind in all_kinds(test)})),
     }
     run.log_params(params)
-    run.log_inputs(dataset, model.model_id)
+    run.log_inputs(dataset, model.model_id, private=private)
     record = TestRecord(
         {part: digest(value) for part, value in identity(test).items()},
         [kind.name for kind in all_kinds(test) if isinstance(kind, Plugin) and callable(kind.function)],

@@ -17,6 +17,7 @@ from mlflow.models import Model
 from cof_mlflow._util.errors import CofError, format_names, suggest_name
 from cof_mlflow._util.log import logger
 from cof_mlflow._util.redaction import redact_uri
+from cof_mlflow.tracking.checkpoints import refuse_checkpoint
 from cof_mlflow.tracking.errors import is_missing, mlflow_errors, store_name
 from cof_mlflow.tracking.unity_catalog import is_unity_catalog
 
@@ -44,8 +45,9 @@ def resolve_model(uri: str) -> ModelRef:
         if uri.startswith("models:/") and not re.fullmatch(r"models:/m-\w+/?", uri):
             return _ref_to_version(find_version(uri))
         if ":/" not in uri and not Path(uri, "MLmodel").is_file():
+            refuse_checkpoint(uri, uri)
             raise CofError(f"'{uri}' is not a model. Write {_URI_FORMS}, or give a folder with an MLmodel file.")
-        model = Model.load(uri)
+        model = _read_mlmodel(uri, uri)
         name, versions = _registrations(model, uri)
         if len(versions) == 1:
             return _ref_to_version(versions[0])
@@ -133,12 +135,20 @@ def _logged_model(model_id: str | None) -> LoggedModel | None:
         raise
 
 
+def _read_mlmodel(uri: str, source: str) -> Model:
+    try:
+        return Model.load(uri)
+    except (MlflowException, OSError):
+        refuse_checkpoint(uri, source)
+        raise
+
+
 def _uri_of(version: ModelVersion) -> str:
     return f"models:/{version.name}/{version.version}"
 
 
 def _ref_to_version(version: ModelVersion) -> ModelRef:
-    model_id = Model.load(_uri_of(version)).model_id
+    model_id = _read_mlmodel(_uri_of(version), str(version.source)).model_id
     model_id = model_id if _logged_model(model_id) else None
     return ModelRef(_uri_of(version), version.name, str(version.version), model_id, version.creation_timestamp)
 

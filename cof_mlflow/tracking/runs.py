@@ -24,10 +24,11 @@ from mlflow.tracking.fluent import _get_experiment_id
 from cof_mlflow._util.errors import CofError, describe
 from cof_mlflow._util.files import is_disk_full
 from cof_mlflow._util.log import logger
-from cof_mlflow._util.redaction import redact_uri
-from cof_mlflow.config.shortcut_test import ShortcutTest
+from cof_mlflow._util.redaction import inert, redact_uri
+from cof_mlflow.config.shortcut_test import ShortcutTest, yaml_without_paths
 from cof_mlflow.datasets.dataset import DataSource
 from cof_mlflow.tracking import PROJECT_RUN_VARIABLE
+from cof_mlflow.tracking.dead_runs import marked_as_alive, tidy_up
 from cof_mlflow.tracking.errors import announce_waiting, mlflow_errors
 from cof_mlflow.tracking.versions import REGISTERED_AT
 
@@ -41,17 +42,18 @@ class RunWriter:
 
     @announce_waiting("log the run")
     def log_params(self, params: Mapping[str, object]) -> None:
-        texts = {key: redact_uri(str(value)) for key, value in params.items() if value is not None}
+        texts = {key: inert(redact_uri(str(value))) for key, value in params.items() if value is not None}
         tags = [RunTag(REGISTERED_AT, texts.pop(REGISTERED_AT))] if REGISTERED_AT in texts else []
         self.client.log_batch(self.run_id, params=[Param(key, value) for key, value in texts.items()], tags=tags)
 
     @announce_waiting("log the run")
     def log_tags(self, tags: Mapping[str, str]) -> None:
-        self.client.log_batch(self.run_id, tags=[RunTag(key, value) for key, value in tags.items()])
+        self.client.log_batch(self.run_id, tags=[RunTag(key, inert(value)) for key, value in tags.items()])
 
     @announce_waiting("log the run")
-    def log_inputs(self, dataset: DataSource, model_id: str | None) -> None:
-        entity = DatasetEntity(dataset.name, dataset.digest, "local", json.dumps({"uri": redact_uri(dataset.location)}))
+    def log_inputs(self, dataset: DataSource, model_id: str | None, *, private: bool) -> None:
+        source = {"uri": dataset.name if private else redact_uri(dataset.location)}
+        entity = DatasetEntity(dataset.name, dataset.digest, "local", json.dumps(source))
         self.client.log_inputs(
             self.run_id,
             [DatasetInput(entity, [InputTag("mlflow.data.context", "eval")])],
@@ -67,14 +69,6 @@ class RunWriter:
         logged = [Metric(key, value, now, step, model_id, name, digest) for key, value in metrics.items()]
         self.client.log_batch(self.run_id, metrics=logged)
 
-    @announce_waiting("log the run")
-    def close_dead_run(self, run_id: str) -> None:
-        """Mark as failed an earlier run of this job that was killed or lost its server. It may be in another store."""
-        with suppress(MlflowException):
-            if self.client.get_run(run_id).info.status == "RUNNING":
-                self.client.set_tag(run_id, "cof_error", f"Cut short. The run {self.run_id} took over its work.")
-                _end_run(self.client, run_id, "FAILED")
-
     @announce_waiting("store the run's files")
     def log_files(self, folder: Path) -> None:
         try:
@@ -89,8 +83,11 @@ class RunWriter:
             ) from error
 
     def try_artifact_store(self, test: ShortcutTest) -> None:
-        """Log the test before any long work, so that a store which cannot be written is found then."""
-        self.log_text(test.to_yaml(), "test.yaml")
+        """Log the test before any long work, so that a store which cannot be written is found then.
+
+        The finished run replaces this file. Until then it has no paths, as the run may be private.
+        """
+        self.log_text(yaml_without_paths(test)[0], "test.yaml")
 
     def log_text(self, text: str, name: str) -> None:
         with tempfile.TemporaryDirectory(prefix="cof-") as folder:
@@ -123,28 +120,32 @@ def tracked_run(name: str, experiment: str | None, default_id: str | None = None
         run = RunWriter(
             client, _join_project_run(client, name, experiment) or _create_run(client, name, experiment, default_id)
         )
-        try:
-            yield run
-        except BaseException as error:
-            # The store may be what failed, and MLflow would retry it for minutes.
-            closing = threading.Thread(target=_record_failure, args=(run, error), daemon=True)
-            closing.start()
-            closing.join(_CLOSING_SECONDS)
-            raise
-        _end_run(client, run.run_id, "FINISHED")
+        with marked_as_alive(run.run_id) as marker:
+            try:
+                tidy_up()
+                yield run
+            except BaseException as error:
+                # The store may be what failed, and MLflow would retry it for minutes.
+                closing = threading.Thread(target=_record_failure, args=(run, error, marker), daemon=True)
+                closing.start()
+                closing.join(_CLOSING_SECONDS)
+                raise
+            _end_run(client, run.run_id, "FINISHED", marker)
 
 
-def _record_failure(run: RunWriter, error: BaseException) -> None:
+def _record_failure(run: RunWriter, error: BaseException, marker: Path) -> None:
     with suppress(Exception):  # The first error is the one to report.
         run.log_tags({"cof_error": describe(error)})
-        _end_run(run.client, run.run_id, "KILLED" if isinstance(error, KeyboardInterrupt) else "FAILED")
+        _end_run(run.client, run.run_id, "KILLED" if isinstance(error, KeyboardInterrupt) else "FAILED", marker)
 
 
 @announce_waiting("log the run")
-def _end_run(client: MlflowClient, run_id: str, status: str) -> None:
+def _end_run(client: MlflowClient, run_id: str, status: str, marker: Path) -> None:
     # MLflow prints links here, and standard output is reserved for our results.
     with redirect_stdout(io.StringIO()):
         client.set_terminated(run_id, status)
+    with suppress(OSError):
+        marker.unlink()
 
 
 @announce_waiting("log the run")

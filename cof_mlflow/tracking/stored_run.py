@@ -1,8 +1,8 @@
 """Reads a tracked run back."""
 
+import json
 import re
-import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from pathlib import Path
 
@@ -13,6 +13,8 @@ from mlflow.entities import Run
 from mlflow.exceptions import MlflowException
 
 from cof_mlflow._util.errors import CofError, format_names
+from cof_mlflow._util.scratch import ScratchFolder
+from cof_mlflow.config.locations import LOCATIONS_FILE, names_entries
 from cof_mlflow.config.shortcut_test import ShortcutTest, cue_kinds, read_stored_test
 from cof_mlflow.core.schema import QUESTIONS, SEGMENTS, TRIALS, read_in_parts, read_table, to_frame
 from cof_mlflow.evidence.verdict import RULE_VERSION, Verdicts
@@ -44,12 +46,17 @@ def author_of(run: Run) -> str:
     return str(run.data.tags.get("mlflow.user") or run.info.user_id)
 
 
+def fetch_test(download: Callable[[str], Path]) -> ShortcutTest:
+    """A run's test. `download` puts the run's file of a name in one folder."""
+    if names_entries(file := download("test.yaml")):
+        download(LOCATIONS_FILE)
+    return read_stored_test(file)
+
+
 class StoredRun:
     """A finished `cof explain` run. Its files are downloaded when first needed, and deleted with this object."""
 
-    def __init__(
-        self, run_id: str, files: tempfile.TemporaryDirectory[str] | None = None, test: ShortcutTest | None = None
-    ) -> None:
+    def __init__(self, run_id: str, files: ScratchFolder | None = None, test: ShortcutTest | None = None) -> None:
         """Open the run.
 
         The process that made the run passes the `files` that it already has, and its `test`, which may hold functions
@@ -73,7 +80,7 @@ class StoredRun:
         self.page = run_page(run.info.experiment_id, run_id)
         self.model_id = next((one.model_id for one in (run.inputs and run.inputs.model_inputs) or ()), None)
         self._tracking_uri = mlflow.get_tracking_uri()
-        self._files = files or tempfile.TemporaryDirectory(prefix="cof-")
+        self._files = files or ScratchFolder()
         self._test_in_memory = test
 
     def is_deleted(self) -> bool:
@@ -91,11 +98,13 @@ class StoredRun:
 
     @cached_property
     def summary(self) -> Summary:
-        return Summary.model_validate_json(self.file("summary.json").read_bytes())
+        summary = Summary.model_validate_json(self.file("summary.json").read_bytes())
+        places = json.loads(self.file(LOCATIONS_FILE).read_bytes())["summary"] if summary.has_locations else {}
+        return summary.model_copy(update=places)
 
     @cached_property
     def test(self) -> ShortcutTest:
-        return self._test_in_memory or read_stored_test(self.file("test.yaml"))
+        return self._test_in_memory or fetch_test(self.file)
 
     @property
     def data_location(self) -> str:

@@ -4,6 +4,7 @@ import mlflow
 from mlflow.utils.uri import is_databricks_unity_catalog_uri, is_oss_unity_catalog_uri
 
 from cof_mlflow._util.hashing import digest, slug
+from cof_mlflow._util.redaction import inert
 
 MAX_TAG_BYTES = 256  # Every registry gets tags this short, so that all of them behave alike.
 
@@ -14,7 +15,7 @@ def is_unity_catalog() -> bool:
 
 
 def short_tag(value: str) -> str:
-    encoded = value.strip().encode()
+    encoded = (value := inert(value)).strip().encode()
     return (
         value.strip() if len(encoded) <= MAX_TAG_BYTES else f"{encoded[: MAX_TAG_BYTES - 3].decode(errors='ignore')}…"
     )

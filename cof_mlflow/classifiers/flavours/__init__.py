@@ -11,15 +11,15 @@ from pathlib import Path
 
 from mlflow.models import Model
 
-from cof_mlflow._util.errors import CofError, describe, format_names
+from cof_mlflow._util.errors import CofError, format_names
 from cof_mlflow._util.redaction import redact
 from cof_mlflow.classifiers.flavours.keras import load_keras, load_tensorflow
 from cof_mlflow.classifiers.flavours.onnx import load_onnx
 from cof_mlflow.classifiers.flavours.pyfunc import load_pyfunc
 from cof_mlflow.classifiers.flavours.pytorch import load_pytorch
 from cof_mlflow.classifiers.flavours.sklearn import load_sklearn
-from cof_mlflow.classifiers.flavours.transformers import load_transformers
-from cof_mlflow.classifiers.loaded_model import LoadedModel, missing_dependency
+from cof_mlflow.classifiers.flavours.transformers import load_transformers, trainer_checkpoint
+from cof_mlflow.classifiers.loaded_model import LoadedModel, failed_to_load, missing_dependency
 
 # Each flavour's loader, in the order in which they are tried. A loader imports its framework only when it is called.
 _LOADERS = {
@@ -29,14 +29,21 @@ _LOADERS = {
     "tensorflow": load_tensorflow,
     "sklearn": load_sklearn,
     "onnx": load_onnx,
-    "python_function": load_pyfunc,
+    "pyfunc": load_pyfunc,
 }
+
+
+def flavour_of(folder: Path) -> str | None:
+    """The flavour by which the model is loaded."""
+    flavours = Model.load(folder).flavors
+    if trainer_checkpoint(folder, flavours):
+        return "transformers"
+    return next((key for key in _LOADERS if {"pyfunc": "python_function"}.get(key, key) in flavours), None)
 
 
 def load_model_folder(folder: Path, uri: str) -> LoadedModel:
     model = Model.load(folder)
-    flavour = next((key for key in _LOADERS if key in model.flavors), None)
-    if flavour is None:
+    if (flavour := flavour_of(folder)) is None:
         raise CofError(
             f"{uri} has the flavours {format_names(model.flavors)}; one of {format_names(_LOADERS)} is needed."
         )
@@ -47,8 +54,7 @@ def load_model_folder(folder: Path, uri: str) -> LoadedModel:
             raise missing_dependency(error, read_requirements(folder)) from error
         if isinstance(error, CofError):
             raise
-        remedy = "If it was logged with other versions of its libraries, give --model-env uv."
-        raise CofError(f"{uri} failed to load: {describe(error)}. {remedy}") from error
+        raise failed_to_load(uri, error, read_requirements(folder)) from error
     return replace(loaded, requirements=read_requirements(folder))
 
 

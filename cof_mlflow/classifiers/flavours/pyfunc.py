@@ -48,4 +48,4 @@ def wrap_predict(predict: Callable[[Any], Any], model: Model) -> LoadedModel:
     if not columns:  # Without a signature, the `input` setting gives the form, which is a tensor by default.
         return LoadedModel(forward, "pyfunc")
     text_forms = ("path", "base64") if re.search("path|file|uri", name or "", re.IGNORECASE) else ("base64", "path")
-    return LoadedModel(forward, "pyfunc", input_forms=("bytes",) if types == ["binary"] else text_forms)
+    return LoadedModel(forward, "pyfunc", input_forms=("bytes", "base64") if types == ["binary"] else text_forms)

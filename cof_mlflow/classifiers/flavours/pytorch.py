@@ -14,6 +14,7 @@ from cof_mlflow._util.devices import torch_device
 from cof_mlflow._util.errors import CofError, require
 from cof_mlflow.classifiers.flavours.pt2_archive import archive_for_cpu
 from cof_mlflow.classifiers.flavours.signature import tensor_input
+from cof_mlflow.classifiers.flavours.timm_config import timm_input
 from cof_mlflow.classifiers.flavours.torch_module import wrap_torch_module
 from cof_mlflow.classifiers.loaded_model import LoadedModel
 
@@ -31,10 +32,7 @@ def load_pytorch(folder: Path, model: Model) -> LoadedModel:
         input_spec |= _exported_input(module)
         if (device := torch_device(torch)) != "cpu":
             _move_graph(module, torch, device)
-    # timm keeps its data configuration on the network. Its `bilinear` is Pillow's, which antialiases.
-    filters = (getattr(part, "pretrained_cfg", {}).get("interpolation") for part in module.modules())
-    if (name := next(filter(None, filters), None)) in ("bicubic", "nearest"):
-        input_spec["interpolation"] = name
+    input_spec |= timm_input(module, input_spec.get("shape"))
     return wrap_torch_module(torch, module, "pytorch", **input_spec)
 
 

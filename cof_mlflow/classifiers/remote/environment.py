@@ -4,7 +4,6 @@ import os
 import pickle
 import shutil
 import subprocess
-import tempfile
 import threading
 import weakref
 from contextlib import suppress
@@ -19,6 +18,7 @@ from cof_mlflow._util.devices import wanted_device
 from cof_mlflow._util.errors import CofError
 from cof_mlflow._util.log import logger
 from cof_mlflow._util.redaction import redact
+from cof_mlflow._util.scratch import ScratchFolder
 from cof_mlflow.classifiers.loaded_model import LoadedModel
 from cof_mlflow.classifiers.remote.channel import READY, receive, send
 
@@ -52,7 +52,7 @@ class _Worker:
 
     def __init__(self, environment: Any) -> None:
         # This package may lie among our own libraries, which the worker must not see. So it gets a copy.
-        package, self._code = Path(__file__).parents[2], tempfile.TemporaryDirectory(prefix="cof-code-")
+        package, self._code = Path(__file__).parents[2], ScratchFolder()
         shutil.copytree(package, Path(self._code.name, package.name), ignore=shutil.ignore_patterns("__pycache__"))
         path = os.pathsep.join(filter(None, [self._code.name, os.environ.get("PYTHONPATH")]))
         self._process = environment.execute(

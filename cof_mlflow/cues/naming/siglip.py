@@ -71,7 +71,7 @@ class Siglip:
         transformers.logging.set_verbosity_error()  # It warns of token ids in the configuration, which are never used.
         try:
             with self._checkpoint.loading():
-                return transformers.SiglipModel.from_pretrained(**self._checkpoint.arguments).eval()
+                return self._checkpoint.load(transformers.SiglipModel.from_pretrained).eval()
         finally:
             transformers.logging.set_verbosity(verbosity)
 
@@ -80,7 +80,7 @@ class Siglip:
         """SigLIP's own class needs sentencepiece, and the same tokens are in its `tokenizer.json`."""
         with self._checkpoint.loading():
             hub, transformers = require("huggingface_hub", "transformers"), require("transformers", "transformers")
-            file = hub.hf_hub_download(MODEL, "tokenizer.json", revision=self._checkpoint.arguments["revision"])
+            file = hub.hf_hub_download(MODEL, "tokenizer.json", revision=self._checkpoint.revision)
             return transformers.PreTrainedTokenizerFast(tokenizer_file=file, pad_token="</s>")
 
 

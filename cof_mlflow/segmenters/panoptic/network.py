@@ -32,11 +32,11 @@ class SegmentationNetwork:
             self._family: str = config.model_type
             self._has_queries = type(config) in transformers.MODEL_FOR_UNIVERSAL_SEGMENTATION_MAPPING
             auto = getattr(transformers, f"AutoModelFor{'Universal' if self._has_queries else 'Semantic'}Segmentation")
-            model, report = auto.from_pretrained(**checkpoint.arguments, config=config, output_loading_info=True)
+            model, report = checkpoint.load(auto.from_pretrained, config=config, output_loading_info=True)
             _check_weights(checkpoint, report["missing_keys"])
             self.model = model.float().eval().to(torch_device(self._torch))
             processor = transformers.AutoProcessor if self._family == "oneformer" else transformers.AutoImageProcessor
-            self._processor = processor.from_pretrained(**checkpoint.arguments)
+            self._processor = checkpoint.load(processor.from_pretrained)
 
     def __call__(self, picture: Image.Image) -> Logits:
         """The logits for one picture, with masks that span exactly that picture.
@@ -75,7 +75,7 @@ class SegmentationNetwork:
 def _read_config(transformers: Any, checkpoint: Checkpoint) -> Any:
     values = json.loads(checkpoint.config_file.read_bytes())
     if values.get("model_type") != "detr":
-        return transformers.AutoConfig.from_pretrained(**checkpoint.arguments)
+        return checkpoint.load(transformers.AutoConfig.from_pretrained)
     # transformers 4 saved the arguments that it derives for a timm backbone. With those, version 5 asks the Hub
     # about the backbone; without them, both derive the same again.
     if all(value == _DERIVED_FOR_DETR.get(key) for key, value in (values.get("backbone_kwargs") or {}).items()):
