@@ -72,7 +72,7 @@ def test_without_a_recipe_one_message_gives_the_flags_and_the_class_names(scalin
         explain(log_model(name, scaling), write_colours(), **QUICK)
 
 
-def test_bgr_a_crop_and_another_order_of_the_classes_are_found_together(name):
+def test_bgr_and_another_order_of_the_classes_are_found_together(name):
     model = log_model(name, order=["amber", "Green", "sky"], is_bgr=True)
     with pytest.raises(CofError, match="Give: --preprocess unit --channels bgr --classes 'amber,Green,sky'"):
         explain(model, write_colours(), **QUICK)
@@ -80,9 +80,16 @@ def test_bgr_a_crop_and_another_order_of_the_classes_are_found_together(name):
     assert run.metrics["cof_accuracy"] == 1
 
 
-def test_a_stretch_is_stopped_where_only_a_centre_crop_fits(name):
-    with pytest.raises(CofError, match=r"right on 33%(?s:.*)Give: --preprocess unit --size 18 --crop 16"):
-        explain(log_model(name), write_colours(border=16), preprocess="unit", classes="folders", **QUICK)
+def test_a_better_crop_is_named_and_does_not_stop_the_run_since_it_may_hide_a_shortcut(name, capsys):
+    model, data = log_model(name), write_colours(border=16)
+    assert explain(model, data, preprocess="unit", classes="folders", **QUICK).metrics["cof_accuracy"] < 0.4
+    assert "With `--preprocess unit --size 18 --crop 16` it is right on 100%" in capsys.readouterr().err
+
+
+def test_the_printed_flags_undo_the_models_own_bgr(name):
+    model = log_model(name, preprocess="unit", channels="bgr")
+    with pytest.raises(CofError, match="Give: --preprocess unit --channels rgb"):
+        explain(model, write_colours(), **QUICK)
 
 
 def test_a_far_worse_recipe_stops_the_run_unless_the_user_insists(name):
@@ -139,3 +146,20 @@ def test_azures_automl(column, is_sorted, name, data):
     assert run.metrics["cof_accuracy"] == 1 and flips(run) == planted_flips()
     with pytest.raises(CofError, match="top classes"):
         explain(log_pyfunc(name, AutoML(True, top=2), signature), data, **PLANTED)
+
+
+def test_kept_class_names_never_replace_a_versions_own(name, data):
+    class Corner(mlflow.pyfunc.PythonModel):
+        def __init__(self, columns):
+            self.columns = columns
+
+        def predict(self, context, model_input):
+            red, _, blue = model_input[:, 0, 0].T
+            return pd.DataFrame(np.column_stack([red, blue]) - 2, columns=self.columns)
+
+    signature = ModelSignature(Schema([TensorSpec(np.dtype("float32"), (-1, 24, 24, 3))]))
+    first = explain(log_pyfunc(name, Corner(None), signature), data, preprocess="unit", classes="r,b", **PLANTED)
+    review(first, expect="top left")
+    for columns, names in ((None, {"r", "b"}), (["red", "blue"], {"red", "blue"})):
+        run = explain(log_pyfunc(name, Corner(columns), signature), data, **QUICK)
+        assert set(run.images["original_class"]) == names

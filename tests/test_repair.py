@@ -418,13 +418,17 @@ def test_a_kill_just_before_the_registration_leaves_no_version(name, store):
 
 def test_a_network_with_batch_norm_learns_its_subject_anew_and_is_saved_for_inference(name):
     torch.manual_seed(0)
-    layers = nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.ReLU(), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(8, 2)
+    layers = nn.Conv2d(3, 16, 3), nn.BatchNorm2d(16), nn.ReLU(), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(16, 2)
     network = nn.Sequential(*layers)
-    network[0].weight.data = torch.tensor([1.0, -1, 0])[:, None, None].repeat(8, 1, 3, 3)  # It is blind to all grey.
-    network[0].bias.data[:], network[5].bias.data = 0, torch.tensor([0, 0.5])
-    network[5].weight.data = torch.tensor([[1.0] * 8, [0] * 8])
-    make_data(gap=120)
+    network[0].weight.data = torch.tensor([0.01, -0.01, 0])[:, None, None].repeat(16, 1, 3, 3)  # It is blind to grey.
+    network[0].bias.data[:], network[5].bias.data = 0.01, torch.tensor([-1, -0.99])
+    network[5].weight.data = torch.tensor([[0.05] * 16, [0] * 16])
+    Path("plugin.py").write_text(PLUGIN)
+    for folder, (images, classes) in {"train": photos(120, 0, gap=0), "held-out": photos(60, 1, gap=0)}.items():
+        images[classes == 1, 6:, ::2] = 20  # The zebras' stripes.
+        write(folder, images, classes)
     fixed = repair(explain(log_torch(name, network), "held-out", **TEST), "train", rounds=1)
     saved = mlflow.pytorch.load_model(fixed.model_uri)
-    assert "the whole network" in fixed.summary and fixed.table.iloc[0]["sway_after"] < 0.1
+    assert "the whole network" in fixed.summary and fixed.explanation.metrics["cof_accuracy"] > 0.9
+    assert fixed.explanation.findings.empty
     assert saved[1].running_var.ne(1).all() and not saved[1].training and saved[0].weight.dtype == torch.float32

@@ -72,10 +72,14 @@ class Checkpoint:
             return cached
 
     def load(self, from_pretrained: Callable[..., Any], **options: Any) -> Any:
-        """The cache comes first. The commit is fixed, so the hub has nothing newer, and it may be out of reach."""
-        with suppress(OSError, ValueError, AttributeError, TypeError):  # Libraries report a missing file in all these.
-            return from_pretrained(str(self.model), revision=self.revision, local_files_only=True, **options)
-        return from_pretrained(str(self.model), revision=self.revision, **options)
+        """As for `_download`, the cache serves if the hub refuses. The hub comes first, as the cache may lack a file."""
+        try:
+            return from_pretrained(str(self.model), revision=self.revision, **options)
+        except Exception:
+            with suppress(Exception):  # The first error says more.
+                if self.revision:
+                    return from_pretrained(str(self.model), revision=self.revision, local_files_only=True, **options)
+            raise
 
     @contextmanager
     def loading(self) -> Iterator[None]:

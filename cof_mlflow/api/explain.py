@@ -45,7 +45,7 @@ from cof_mlflow.tracking.concepts import with_stored_concepts
 from cof_mlflow.tracking.data import open_data
 from cof_mlflow.tracking.earlier_versions import earlier_marks
 from cof_mlflow.tracking.history import join_history
-from cof_mlflow.tracking.kept_recipe import settings_with_kept_recipe
+from cof_mlflow.tracking.kept_recipe import with_kept_recipe
 from cof_mlflow.tracking.kept_review import with_kept_allowances
 from cof_mlflow.tracking.log_results import log_results, log_speed, log_start, run_title
 from cof_mlflow.tracking.models import (
@@ -99,6 +99,7 @@ def prepare(data: DataLike, options: ExplainOptions, test: TestLike) -> tuple[Sh
     test = resolve_test(test, controls=controls, **values_by_test_key(ExplainOptions, options))
     test = without_paths_in_names(test) if options["no_samples"] else test
     all_images = open_data(data, test, options["true_classes"])
+    all_images = all_images.without_folders_in_ids() if options["no_samples"] else all_images
     test = pin_models(with_stored_concepts(test))
     with using_device(options["device"]):
         test = fit_subject(test, all_images)
@@ -124,7 +125,9 @@ def run_test(
     test, dataset, pipeline = prepare(data, options, test)
     examples = example_images(dataset)
     if train is not None:
-        dataset = with_training_sample(dataset, open_data(train, test, reads=["unit"]), test)
+        training = open_data(train, test, reads=["unit"])
+        training = training.without_folders_in_ids() if options["no_samples"] else training
+        dataset = with_training_sample(dataset, training, test)
     model_ref = model_reference(model, options["endpoint"])
 
     files, timer = ScratchFolder(), StageTimer()
@@ -138,9 +141,10 @@ def run_test(
             spec = classifier_spec(model, model_ref, test, dataset, examples, options, scratch)
             for warning in spec.version_warnings:  # They come first, since they may explain a failure to load.
                 logger.warning(warning)
-            spec = replace(spec, settings=settings_with_kept_recipe(spec, model_ref))
-            test = test.model_copy(update={"classifier": spec.settings})
+            spec = with_kept_recipe(spec, model_ref)
             spec, classifier, is_verified = _load_and_verify(spec, model_ref, dataset, scratch)
+        kept_names = {"classes": classifier.settings.classes} if spec.fallback_classes else {}
+        test = test.model_copy(update={"classifier": spec.settings.model_copy(update=kept_names)})
         logger.info(f"{model_ref.title} ({model_ref.uri}): {classifier.recipe}")
         for warning in (name_warnings := class_warnings(classifier, dataset, test)):
             logger.warning(warning)

@@ -55,12 +55,11 @@ def missing_dependency(error: BaseException, requirements: Sequence[str]) -> Cof
 
 
 def failed_to_load(uri: str, error: BaseException, requirements: Sequence[str]) -> CofError:
-    if isinstance(error, AttributeError) and "get attribute" in str(error):  # A pickle holds only its class's name.
-        remedy = f" Its class must be in a module that can be imported, and not in a script or a notebook: {_OWN_CODE}"
-    elif lacking := _unlike_this_machine(requirements):
+    remedy = ""
+    if (lacking := _unlike_this_machine(requirements)) and "__main__" not in str(error):
         remedy = f" It was logged with {format_names(lacking, 5)}. To run it with those, give --model-env uv."
-    else:
-        remedy = ""
+    if isinstance(error, AttributeError) and "get attribute" in str(error):  # A pickle holds only its class's name.
+        remedy += f" A class of your own must be in a module, and not in a script or a notebook: {_OWN_CODE}"
     return CofError(f"{uri} failed to load: {describe(error)}.{remedy}")
 
 

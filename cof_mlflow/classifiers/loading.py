@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import yaml
 from pydantic import ValidationError
@@ -43,6 +43,7 @@ class ClassifierSpec:
     environment: str = "local"
     endpoint: str | None = None
     served_interpolation: Interpolation | None = None  # What the served model's own files say, if they were read.
+    fallback_classes: list[str] | Literal["folders"] | None = None  # For a model that has no names of its own.
 
     def load(self) -> Classifier:
         settings = self.settings.over(self.logged_settings())
@@ -52,6 +53,9 @@ class ClassifierSpec:
         settings = settings.with_defaults(loaded.own_settings)
         try:
             classifier = Classifier(loaded, settings, examples, self.data_classes, self.batch_size)
+            if self.fallback_classes and not classifier.has_own_names:
+                settings = settings.model_copy(update={"classes": self.fallback_classes})
+                classifier = Classifier(loaded, settings, examples, self.data_classes, self.batch_size)
         except CofError as error:
             if isinstance(error, ScalingNotStated) or loaded.device == "cpu" or not wanted_device().startswith("auto"):
                 raise

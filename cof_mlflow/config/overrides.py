@@ -43,9 +43,13 @@ def pin_models(test: ShortcutTest) -> ShortcutTest:
 def without_paths_in_names(test: ShortcutTest) -> ShortcutTest:
     """A segmenter's or an edit's name is the text that the user gave, and every table and report shows it."""
 
+    names: dict[str, str] = {}
+
     def renamed(one: Any) -> Any:
+        short = without_folders(one.name)
+        names.setdefault(one.name, f"{short} ({len(names) + 1})" if short in names.values() else short)
         inner = {key: renamed(edit) for key in ("edit",) if (edit := getattr(one, key, None))}
-        return one.model_copy(update={"name": without_folders(one.name)} | inner)
+        return one.model_copy(update={"name": names[one.name]} | inner)
 
     return ShortcutTest(**dict(_with_each_kind(test, renamed)) | {"conditions": list(map(renamed, test.conditions))})
 

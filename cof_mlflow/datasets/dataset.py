@@ -1,5 +1,6 @@
 """A data set: a list of images, each of which is read only when it is needed."""
 
+import os
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Set
@@ -7,7 +8,7 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
-from pathlib import Path
+from pathlib import Path, PurePath
 from types import UnionType
 from typing import Any, Protocol, Self
 
@@ -176,6 +177,15 @@ class Dataset:
 
     def with_window(self, window: Window | None) -> Self:
         return replace(self, items=[replace(item, window=window) for item in self.items]) if window else self
+
+    def without_folders_in_ids(self) -> Self:
+        """A manifest's absolute paths are its ids. These start at their common folder."""
+        if not (absolute := {item.image_id for item in self.items if PurePath(item.image_id).is_absolute()}):
+            return self
+        root = os.path.commonpath([PurePath(one).parent for one in absolute])
+        ids = {one: PurePath(one).relative_to(root).as_posix() for one in absolute}
+        items = [replace(item, image_id=ids.get(item.image_id, item.image_id)) for item in self.items]
+        return self.of(items, name=self.name, location=self.location, files=self.files)
 
     def sample(self, limit: int | None, seed: int) -> Self:
         """At most `limit` images, drawn at random from each class in turn."""

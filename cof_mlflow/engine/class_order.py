@@ -76,7 +76,8 @@ def _places_of_a_loader(counts: NDArray[np.int64], names: list[str]) -> dict[int
     best = max(orders, key=lambda places: counts[own, places].sum())
     moved = own[best != own]
     gained, lost, sizes = counts[moved, best[moved]], counts[moved, moved].sum(), counts[moved].sum(axis=1)
-    is_clear = (2 * gained >= sizes).all() and sign_test(gained.sum(), lost) <= _USUAL_CHANCE
+    is_clear = (2 * gained >= sizes).all() and sizes.all() and gained.sum() >= _TIMES_BETTER * lost
+    is_clear = is_clear and sign_test(gained.sum(), lost) <= _USUAL_CHANCE
     return {int(one): int(best[one]) for one in moved} if is_clear and len(set(names)) == len(names) else {}
 
 

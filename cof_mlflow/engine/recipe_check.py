@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cof_mlflow._util.errors import CofError, ImageError, format_names
+from cof_mlflow._util.log import logger
 from cof_mlflow.classifiers.classifier import Classifier
 from cof_mlflow.classifiers.loaded_model import LoadedModel
 from cof_mlflow.classifiers.pixel_scaling import SCALINGS, PixelScaling
@@ -21,6 +22,7 @@ from cof_mlflow.tables.statistics import sign_test
 _IMAGES = 48
 _FAR_BETTER, _CHANCE = 0.25, 0.01  # A gain in accuracy, and the p-value that it needs.
 _CLEARLY_BETTER = 0.05  # The p-value by which one recipe is recommended over another.
+_EDGE = "Use the framing of the training code: a crop also helps by cutting off a shortcut at the picture's edge."
 _USUAL_SIDE, _CROPPED_SHARE = 224, 0.875
 
 
@@ -40,7 +42,7 @@ class _Tried(NamedTuple):
         settings = self.settings
         given = {"preprocess": settings.preprocess, "size": settings.resize, "crop": settings.crop}
         words = (f"--{key} {'x'.join(map(str, np.ravel(value)))}" for key, value in given.items() if value)
-        return " ".join(words) + " --channels bgr" * (settings.channels == "bgr")
+        return " ".join(words) + {"bgr": " --channels bgr", 3: " --channels rgb"}.get(settings.channels or 0, "")
 
     def is_better(self, other: "_Tried", chance: float) -> bool:
         gained, lost = (self.is_right & ~other.is_right).sum(), (other.is_right & ~self.is_right).sum()
@@ -56,13 +58,17 @@ def check_recipe(classifier: Classifier, dataset: Dataset) -> None:
     search = _Search(classifier.model, dataset)
     if (stated := search.measure(classifier)) is None or stated.accuracy > 1 - _FAR_BETTER:
         return
-    best, *_ = tried = search.around(settings)
-    if search.fits(best) and best.accuracy >= stated.accuracy + _FAR_BETTER and best.is_better(stated, _CHANCE):
+    tried = search.around(settings)
+    better = [one for one in tried if one.accuracy >= stated.accuracy + _FAR_BETTER and one.is_better(stated, _CHANCE)]
+    better = list(filter(search.fits, better))
+    result = f"With `{classifier.preprocessor}` the model is right on {stated.accuracy:.0%} of {len(stated.is_right)} images."
+    if any(one.settings.crop == settings.crop for one in better):
         raise CofError(
-            f"The preprocessing seems to be wrong. With `{classifier.preprocessor}` the model is right on "
-            f"{stated.accuracy:.0%} of {len(stated.is_right)} images. {search.advice(tried)}\n"
+            f"The preprocessing seems to be wrong. {result} {search.advice(tried, settings)}\n"
             "If yours is right, set `classifier: {check_preprocessing: false}` in the test file."
         )
+    if better:  # Stopping here would send the user to a crop that hides the very shortcut that the run is to find.
+        logger.warning(f"{result} With `{better[0].flags}` it is right on {better[0].accuracy:.0%}. {_EDGE}")
 
 
 def suggest_recipe(error: ScalingNotStated, dataset: Dataset) -> NoReturn:
@@ -76,7 +82,9 @@ def suggest_recipe(error: ScalingNotStated, dataset: Dataset) -> NoReturn:
         best = f"the best, `{tried[0].flags}`, is right on {tried[0].accuracy:.0%}"
         raise CofError(f"{error} No usual recipe fits the images' classes: {best}.") from None
     size = "" if has_size else f"\nThe model states no size, so {_USUAL_SIDE} was tried. Give the one of its training."
-    raise CofError(f"Nothing says which pixel values this model expects. {search.advice(tried)}{size}") from None
+    raise CofError(
+        f"Nothing says which pixel values this model expects. {search.advice(tried, settings)}{size}"
+    ) from None
 
 
 class _Search:
@@ -94,27 +102,27 @@ class _Search:
         unscaled = {"mean": None, "std": None}
         tried = self._ranked(settings, [unscaled | {"preprocess": name} for name in SCALINGS], [])
         if tried:
-            colours = {"channels": None if settings.channels == "bgr" else "bgr"}
+            colours = {"channels": 3 if settings.channels == "bgr" else "bgr"}
             changes = [colours, *([] if self.fits(tried[0]) else (colours | {"preprocess": one} for one in SCALINGS))]
             tried = self._ranked(tried[0].settings, changes, tried)
             tried = self._ranked(tried[0].settings, list(_other_framing(tried[0])), tried)
         return tried
 
-    def advice(self, tried: list[_Tried]) -> str:
-        """Of recipes that fit about equally, the plainest is named: one in RGB and with the size as it was stated."""
+    def advice(self, tried: list[_Tried], stated: ClassifierSettings) -> str:
+        """Of the recipes that fit about equally, it names the one that departs least from the `stated` settings."""
         alike = [one for one in tried if not tried[0].is_better(one, _CLEARLY_BETTER)]
-        best = min(alike, key=lambda one: (one.settings.channels == "bgr", -one.accuracy))
+        keys = "crop", "channels", "preprocess"
+        best = min(alike, key=lambda one: [getattr(one.settings, key) != getattr(stated, key) for key in keys])
         names = ""
         if best.classes:
             order = "folders" if best.classes == self._dataset.classes else f"'{','.join(best.classes)}'"
             names = f" --classes {order}"
         table = "".join(f"\n  {one.accuracy:4.0%}  {one.flags}" for one in tried)
-        doubt = " Others fit about as well, so compare it with the training code." * (len(alike) > 1)
-        no_names = f" The model has no class names, and these fit: {format_names(best.classes or (), 4)}."
-        return (
-            f"The accuracy of the usual recipes, on {len(best.is_right)} images, is:{table}\n"
-            f"Give: {best.flags}{names}\n{(doubt + no_names * bool(names)).strip()}"
-        ).strip()
+        notes = ["Others fit about as well, so compare it with the training code."] * (len(alike) > 1)
+        notes += [f"The model has no class names, and these fit: {format_names(best.classes or (), 4)}."] * bool(names)
+        notes += [_EDGE] * (best.settings.crop != stated.crop)
+        heading = f"The accuracy of the usual recipes, on {len(best.is_right)} images, is:"
+        return "\n".join([heading + table, f"Give: {best.flags}{names}", *notes])
 
     def _ranked(self, settings: ClassifierSettings, changes: list[dict[str, Any]], known: list[_Tried]) -> list[_Tried]:
         tried = list(known)

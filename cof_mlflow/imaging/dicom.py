@@ -116,8 +116,7 @@ def _possible_range(stored: np.ndarray, header: Any) -> Window:
     ends = np.array([0, 2.0**bits - 1]) - is_signed * 2.0 ** (bits - 1)
     low, high = np.sort(_rescaled(ends, header))
     # Much of a CT's, an MRI's or a dose's range is never used, and no window is right for them all.
-    is_mostly_unused = bits > _MOST_BITS_TO_TRUST and 0 < np.percentile(stored, 99.9) < ends[1] / 4
-    if bits > 8 and (is_signed or is_mostly_unused):
+    if bits > _MOST_BITS_TO_TRUST or (bits > 8 and is_signed):
         values = _rescaled(stored, header)
         raise ImageError(
             f"it has no window, and its values run from {values.min():g} to {values.max():g}. Give the values "

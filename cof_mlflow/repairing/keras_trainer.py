@@ -18,6 +18,8 @@ _FILES, _WEIGHTS = ("model.keras", "model.h5"), "model.weights.h5"
 
 
 class KerasTrainer:
+    has_batch_norm = False  # Its statistics stay frozen, and the quicker stages were measured in PyTorch alone.
+
     def __init__(self, network: Any, folder: Path, scope: Callable[[], AbstractContextManager[Any]]) -> None:
         """`scope` gives the context in which Keras works on the chosen device."""
         files = [file for name in _FILES for file in folder.glob(f"data/{name}")]
@@ -25,7 +27,6 @@ class KerasTrainer:
             raise cannot_repair("it was logged as an exported graph, without its Keras layers")
         self._network, self._file, self._scope = network, files[0].relative_to(folder), scope
         self._layers = [layer for layer in _all_layers(network) if _has_own_weights(layer)]
-        self.has_batch_norm = any(isinstance(layer, keras.layers.BatchNormalization) for layer in self._layers)
         if not self._layers:
             raise cannot_repair("it has no weights that could be trained")
 

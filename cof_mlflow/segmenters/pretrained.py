@@ -20,7 +20,11 @@ def load_pretrained(checkpoint: Checkpoint, auto_class: str, unused: str = "num_
         # transformers fills in missing weights at random, and the masks from those would look like real results.
         if missing := sorted(name for name in report["missing_keys"] if unused not in name):
             raise ValueError(f"the weights lack {format_names(missing, 1)}")
-        return model.float().eval().to(torch_device(torch)), checkpoint.load(transformers.AutoProcessor.from_pretrained)
+        processor = checkpoint.load(transformers.AutoProcessor.from_pretrained)
+        # Likewise it makes up a tokenizer whose files are missing.
+        if (words := getattr(processor, "tokenizer", None)) is not None and len(words) <= len(words.all_special_tokens):
+            raise ValueError("its tokenizer's files are missing")
+        return model.float().eval().to(torch_device(torch)), processor
 
 
 def to_numpy(tensor: Any) -> Floats:

@@ -24,6 +24,7 @@ from cof_mlflow.tracking.stored_run import StoredRun
 from cof_mlflow.tracking.unity_catalog import short_tag, tag_slug
 
 REVIEW_TAG, _ALLOWANCES_PREFIX = "cof_review_run_id", "cof_allowances_"
+RECIPE_TAG = "cof_recipe_run_id"  # The last review of any test that stated how the model is fed.
 
 
 class KeptReview(NamedTuple):
@@ -32,6 +33,9 @@ class KeptReview(NamedTuple):
 
 
 def keep_review(review: StoredRun, model_name: str, *, confirms_subject: bool) -> None:
+    if review.test.classifier.model_dump(exclude_none=True):
+        with suppress(CofError), mlflow_errors("keep the recipe"):  # Later versions then need their flags.
+            MlflowClient().set_registered_model_tag(model_name, RECIPE_TAG, review.run_id)
     if not discover_of(review.test):
         _keep_allowances(review, model_name)
         return

@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import re
 import tempfile
 import threading
 import time
@@ -32,6 +33,7 @@ from cof_mlflow.tracking.dead_runs import marked_as_alive, tidy_up
 from cof_mlflow.tracking.errors import announce_waiting, mlflow_errors
 from cof_mlflow.tracking.versions import REGISTERED_AT
 
+_FOLDERS = re.compile(r"(?<![\w:/])/(?:[^/\s'\"]+/)+")  # A run that fails may be private.
 _CLOSING_SECONDS, _EXPERIMENT_ID = 4, "MLFLOW_EXPERIMENT_ID"
 
 
@@ -135,7 +137,7 @@ def tracked_run(name: str, experiment: str | None, default_id: str | None = None
 
 def _record_failure(run: RunWriter, error: BaseException, marker: Path) -> None:
     with suppress(Exception):  # The first error is the one to report.
-        run.log_tags({"cof_error": describe(error)})
+        run.log_tags({"cof_error": _FOLDERS.sub("…/", describe(error))})
         _end_run(run.client, run.run_id, "KILLED" if isinstance(error, KeyboardInterrupt) else "FAILED", marker)
 
 
