@@ -1,6 +1,8 @@
 """Times whole commands. Run nothing else meanwhile.
 
-`scan PHOTOS` takes a folder with class subfolders, and a ResNet-18 at 224 px with a linear head that is fitted on them.
+`scan PHOTOS` takes 200 photos of a folder with class subfolders, and a ResNet-18 at 128 px with a linear head that is
+fitted on them. It times two scans, the commands that read a run, and the first scan through the other interfaces.
+`large PHOTOS` enlarges six of those to 24 megapixels, and scans and explains them for a model of 48 px.
 `captum COCO` sets `cof explain` against Captum, a plain loop and its own bare forward passes, with a ResNet-50 and
 blur. COCO is a folder with images/, panoptic_val2017/ and panoptic_val2017.json.
 """
@@ -14,6 +16,7 @@ import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from unittest import mock
 
 import diskcache
 import mlflow
@@ -32,10 +35,27 @@ from cof_mlflow._util.disk_cache import read_entry
 HERE = Path(__file__).resolve().parent
 
 
-def register(photos: Path, regularisation: float) -> str:
-    files = sorted(photos.glob("*/*"))
+def copy_sample(photos: Path, count: int, size: tuple[int, int] | None = None) -> Path:
+    """As many of each class. Enlarged photos get a camera's grain, without which they would decode too quickly."""
+    rng, folders = np.random.default_rng(0), sorted(photos.iterdir())
+    for folder in folders:
+        (out := Path("sample", folder.name)).mkdir(parents=True)
+        for file in rng.permutation(sorted(folder.iterdir()))[: count // len(folders)]:
+            if size is None:
+                shutil.copy(file, out)
+                continue
+            pixels = np.asarray(Image.open(file).convert("RGB").resize(size, Image.Resampling.BICUBIC))
+            grainy = (pixels + rng.integers(-6, 7, pixels.shape, np.int16)).clip(0, 255).astype(np.uint8)
+            Image.fromarray(grainy).save(out / f"{file.stem}.jpg", quality=90)
+    return Path("sample").resolve()
+
+
+def register(photos: Path, side: int, regularisation: float = 1) -> str:
+    files = [file for folder in sorted(photos.iterdir()) for file in sorted(folder.iterdir())[:100]]
     classes, targets = np.unique([file.parent.name for file in files], return_inverse=True)
-    pixels = np.stack([Image.open(file).convert("RGB").resize((224, 224), Image.Resampling.BILINEAR) for file in files])
+    pixels = np.stack(
+        [Image.open(file).convert("RGB").resize((side, side), Image.Resampling.BILINEAR) for file in files]
+    )
     network = timm.create_model("hf_hub:timm/resnet18.a1_in1k", pretrained=True, num_classes=0).eval()
     inputs = ((pixels / 255 - (0.485, 0.456, 0.406)) / (0.229, 0.224, 0.225)).astype(np.float32)
     with torch.inference_mode():
@@ -49,33 +69,59 @@ def register(photos: Path, regularisation: float) -> str:
             name="model",
             registered_model_name="resnet-18",
             serialization_format="pickle",
-            metadata={"cof": {"preprocess": "imagenet", "resize": 224, "classes": classes.tolist()}},
+            metadata={"cof": {"preprocess": "imagenet", "resize": side, "classes": classes.tolist()}},
             pip_requirements=["torch", "timm"],
         )
     return f"models:/resnet-18/{logged.registered_model_version}"
 
 
-def timed(title: str, model: str, photos: Path) -> timing.Cost:
-    cost = timing.cof("scan", "--model", model, "--data", photos, "--json", "--no-attach")
+def show(title: str, cost: timing.Cost) -> None:
+    print(f"{title}: {cost.seconds:.1f} s, {cost.cpu_seconds:.1f} CPU s, {cost.peak_mb:.0f} MB", flush=True)
+
+
+def timed(title: str, model: str, photos: Path, *command: str) -> timing.Cost:
+    show(title, cost := timing.cof(*command or ["scan"], "--model", model, "--data", photos, "--json"))
     tags = mlflow.get_run(run_id := json.loads(cost.output)["run_id"]).data.tags
     stages = {key.removeprefix("cof_seconds_"): value for key, value in tags.items() if key.startswith("cof_seconds_")}
-    print(f"{title}: {cost.seconds:.0f} s, {cost.cpu_seconds:.0f} CPU s, {cost.peak_mb:.0f} MB; stages {stages}")
-    print(f"  {len(load_run(run_id).results):,} edited pictures. {tags['cof_finding']}", flush=True)
+    print(f"  {len(load_run(run_id).results):,} edited pictures; stages {stages}. {tags['cof_finding']}", flush=True)
     return cost
 
 
-def scans(photos: Path, against: Path | None) -> None:
-    """A first scan with an empty cache, and then a second version. The weights are downloaded beforehand."""
+def empty_cache() -> None:
+    """The pretrained weights are downloaded beforehand."""
     for name in ("facebook/dinov2-small", "google/siglip-base-patch16-224"):
         snapshot_download(name, allow_patterns=["*.json", "*.txt", "*.safetensors"])
-    first, second = register(photos, 1), register(photos, 2)
-    ours = timed("First scan", first, photos)
-    timed("Second version", second, photos)
+    shutil.rmtree(os.environ["COF_CACHE_DIR"], ignore_errors=True)
+
+
+def scans(photos: Path, against: Path | None) -> None:
+    sample = copy_sample(photos, 200)
+    first, second, third = (register(sample, 128, regularisation) for regularisation in (1, 2, 3))
+    if against:  # It goes first, because an older release need not read what a newer one has stored.
+        empty_cache()
+        with mock.patch.dict(os.environ, PYTHONPATH=str(against)):
+            other = timed(f"First scan in {against.name}", first, sample, "scan", "--no-attach")
+    empty_cache()
+    ours = timed("First scan", first, sample)
     if against:
-        shutil.rmtree(os.environ["COF_CACHE_DIR"])
-        os.environ["PYTHONPATH"] = str(against)
-        other = timed(f"First scan in {against.name}", first, photos)
         print(f"Ours takes {ours.seconds / other.seconds:.2f} of that time.")
+    timed("Second version", second, sample)
+    show("A third through the API", timing.python("-c", f"import cof_mlflow; cof_mlflow.scan('{third}', '{sample}')"))
+    project = ("run", HERE.parent, "-e", "scan", "--env-manager", "local", "-P", f"data={sample}")
+    show(
+        "A fourth through mlflow run",
+        timing.python("-m", "mlflow", *project, "-P", f"model={register(sample, 128, 4)}"),
+    )
+    for command in (["table", second], ["gate", second, "--no-shortcuts"], ["--help"]):
+        show(f"cof {command[0]}", timing.cof(*command))
+
+
+def large_photos(photos: Path) -> None:
+    model, sample = register(photos, 48), copy_sample(photos, 6, (6000, 4000))
+    empty_cache()
+    timed("First scan", model, sample)
+    timed("Second version", register(photos, 48, 2), sample)
+    timed("explain, with a grid", model, sample, "explain", "--segmenter", "grid:3")
 
 
 def bare_seconds(inputs: int) -> float:
@@ -125,7 +171,7 @@ def against_captum(coco: Path, repeats: int, weights: str) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("measurement", choices=["scan", "captum"])
+    parser.add_argument("measurement", choices=["scan", "large", "captum"])
     parser.add_argument("data", type=lambda path: Path(path).resolve(), metavar="PHOTOS|COCO")
     parser.add_argument("--against", type=lambda path: Path(path).resolve(), help="another checkout, to scan with too")
     parser.add_argument("--repeats", type=int, default=3, help="alternating runs of ours and Captum's (3)")
@@ -135,5 +181,7 @@ if __name__ == "__main__":
         timing.use_scratch(scratch)
         if options.measurement == "scan":
             scans(options.data, options.against)
+        elif options.measurement == "large":
+            large_photos(options.data)
         else:
             against_captum(options.data, options.repeats, options.weights)

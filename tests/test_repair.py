@@ -418,11 +418,16 @@ def test_a_kill_just_before_the_registration_leaves_no_version(name, store):
 
 def test_a_network_with_batch_norm_learns_its_subject_anew_and_is_saved_for_inference(name):
     torch.manual_seed(0)
-    layers = nn.Conv2d(3, 16, 3), nn.BatchNorm2d(16), nn.ReLU(), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(16, 2)
-    network = nn.Sequential(*layers)
-    network[0].weight.data = torch.tensor([0.01, -0.01, 0])[:, None, None].repeat(16, 1, 3, 3)  # It is blind to grey.
-    network[0].bias.data[:], network[5].bias.data = 0.01, torch.tensor([-1, -0.99])
-    network[5].weight.data = torch.tensor([[0.05] * 16, [0] * 16])
+    blocks = [layer for inputs in (3, 16) for layer in (nn.Conv2d(inputs, 16, 3), nn.BatchNorm2d(16), nn.ReLU())]
+    network = nn.Sequential(*blocks, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(16, 2))
+    images, classes = photos(120, 3, gap=0)  # Only the mark tells these apart.
+    optimiser = torch.optim.Adam(network.parameters(), 0.01)
+    for _ in range(80):
+        optimiser.zero_grad()
+        inputs = torch.from_numpy(images).permute(0, 3, 1, 2) / 255
+        nn.functional.cross_entropy(network(inputs), torch.from_numpy(classes)).backward()
+        optimiser.step()
+        network[0].weight.data -= network[0].weight.data.mean(dim=1, keepdim=True)  # It stays blind to grey.
     Path("plugin.py").write_text(PLUGIN)
     for folder, (images, classes) in {"train": photos(120, 0, gap=0), "held-out": photos(60, 1, gap=0)}.items():
         images[classes == 1, 6:, ::2] = 20  # The zebras' stripes.
@@ -431,4 +436,4 @@ def test_a_network_with_batch_norm_learns_its_subject_anew_and_is_saved_for_infe
     saved = mlflow.pytorch.load_model(fixed.model_uri)
     assert "the whole network" in fixed.summary and fixed.explanation.metrics["cof_accuracy"] > 0.9
     assert fixed.explanation.findings.empty
-    assert saved[1].running_var.ne(1).all() and not saved[1].training and saved[0].weight.dtype == torch.float32
+    assert saved[1].running_var.ne(network[1].running_var).all() and not saved[1].training and saved[0].weight.dtype == torch.float32

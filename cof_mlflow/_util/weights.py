@@ -72,7 +72,7 @@ class Checkpoint:
             return cached
 
     def load(self, from_pretrained: Callable[..., Any], **options: Any) -> Any:
-        """As for `_download`, the cache serves if the hub refuses. The hub comes first, as the cache may lack a file."""
+        """As in `_download`, the cache serves if the hub refuses. The hub is first, as the cache may lack a file."""
         try:
             return from_pretrained(str(self.model), revision=self.revision, **options)
         except Exception:

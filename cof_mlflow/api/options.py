@@ -235,7 +235,7 @@ class TableOptions(RunOptions, total=False):
         Option(
             "Keep the rows with this verdict.",
             Group.ROWS, default=(),
-            choices=("shortcut", "relied on", "suspected", "expected", "no evidence", "too few"),
+            choices=("shortcut", "relied on", "suspected", "expected", "minor", "no evidence", "too few"),
         ),
     ]  # fmt: skip
     position: Annotated[

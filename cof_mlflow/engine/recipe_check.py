@@ -61,7 +61,8 @@ def check_recipe(classifier: Classifier, dataset: Dataset) -> None:
     tried = search.around(settings)
     better = [one for one in tried if one.accuracy >= stated.accuracy + _FAR_BETTER and one.is_better(stated, _CHANCE)]
     better = list(filter(search.fits, better))
-    result = f"With `{classifier.preprocessor}` the model is right on {stated.accuracy:.0%} of {len(stated.is_right)} images."
+    count = len(stated.is_right)
+    result = f"With `{classifier.preprocessor}` the model is right on {stated.accuracy:.0%} of {count} images."
     if any(one.settings.crop == settings.crop for one in better):
         raise CofError(
             f"The preprocessing seems to be wrong. {result} {search.advice(tried, settings)}\n"

@@ -1,5 +1,6 @@
 """Chooses the best candidates for marks, and trains a detector for the whole of each."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -69,7 +70,7 @@ class MarkFinder:
                 if _could_be_pasted(whole.patches | part.patches):
                     whole.detectors, whole.patches = whole.detectors + part.detectors, whole.patches | part.patches
             elif not whole and len(self.marks) < _MAX_ARTEFACTS:
-                self._add(candidate, outline, is_artefact=True)
+                self._add(candidate, outline, _could_be_pasted, is_artefact=True)
 
     def add_details(self, subject: Mask) -> None:
         """Small things that go with one class. A part of the `subject` counts only if it stands out as a mark does.
@@ -80,20 +81,24 @@ class MarkFinder:
         for candidate in self._candidates:
             touches = (subject & widened(candidate.patches))[candidate.images].any(axis=1)
             is_of_subject = subject[candidate.patches].mean() >= 0.5 or touches.mean() >= _NEARLY_ALWAYS
-            is_apart = not is_of_subject or candidate.separation >= _ARTEFACT_SEPARATION
+            is_distinct = candidate.separation >= _ARTEFACT_SEPARATION
+            # What is this distinct is no texture, so it may be as long or as scattered as a pasted mark.
+            has_shape = _could_be_pasted if is_distinct else _is_compact
             if (
                 len(self.marks) < limit
                 and candidate.surprise >= _MIN_SURPRISE
-                and is_apart
-                and _is_compact(candidate.patches)
+                and (is_distinct or not is_of_subject)
+                and has_shape(candidate.patches)
             ):
-                self._add(candidate, self._outline(candidate), is_artefact=False)
+                self._add(candidate, self._outline(candidate), has_shape, is_artefact=False)
 
-    def _add(self, candidate: Candidate, outline: Outline, *, is_artefact: bool) -> None:
+    def _add(
+        self, candidate: Candidate, outline: Outline, has_shape: Callable[[Mask], bool], *, is_artefact: bool
+    ) -> None:
         others = widened(np.any([self._known, *(mark.patches for mark in self.marks)], axis=0))
         if others[candidate.patches].mean() < _SAME_PATCHES:
             mark = self._train(candidate, outline, is_artefact=is_artefact)
-            if mark.patches.any() and (_could_be_pasted if is_artefact else _is_compact)(mark.patches):
+            if mark.patches.any() and has_shape(mark.patches):
                 self.marks.append(mark)
 
     def _outline(self, candidate: Candidate) -> Outline:
