@@ -436,4 +436,8 @@ def test_a_network_with_batch_norm_learns_its_subject_anew_and_is_saved_for_infe
     saved = mlflow.pytorch.load_model(fixed.model_uri)
     assert "the whole network" in fixed.summary and fixed.explanation.metrics["cof_accuracy"] > 0.9
     assert fixed.explanation.findings.empty
-    assert saved[1].running_var.ne(network[1].running_var).all() and not saved[1].training and saved[0].weight.dtype == torch.float32
+    assert (
+        saved[1].running_var.ne(network[1].running_var).all()
+        and not saved[1].training
+        and saved[0].weight.dtype == torch.float32
+    )

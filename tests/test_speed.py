@@ -14,6 +14,7 @@ from hypothesis.extra.numpy import array_shapes, arrays
 from PIL import Image
 from pycocotools import mask as coco_mask
 from scenes import PLANTED, SIDE, corner_weights, flips, planted_flips, scene, torch_format
+from sklearn.datasets import load_sample_image
 from untracked import untracked_run
 
 from cof_mlflow import CofError, Segment, explain
@@ -25,8 +26,12 @@ from cof_mlflow.classifiers.flavours.pytorch import _move_graph
 from cof_mlflow.classifiers.flavours.torch_module import _full_precision
 from cof_mlflow.classifiers.loaded_model import LoadedModel
 from cof_mlflow.classifiers.settings import ClassifierSettings
+from cof_mlflow.core.recipe import Recipe
+from cof_mlflow.core.schema import Role
+from cof_mlflow.cues.looks import LOOKS, measure_looks
 from cof_mlflow.cues.pasting import MaskedImage
 from cof_mlflow.engine.batcher import Batcher, ImageVariants
+from cof_mlflow.engine.rendering import needs_full_size
 from cof_mlflow.engine.workbench import _small_if_alike
 from cof_mlflow.imaging import rle
 from cof_mlflow.imaging.region import Patch
@@ -135,6 +140,15 @@ def test_the_engine_gives_the_originals_rows_and_is_converted_once(example, data
     assert all(
         float(tags(warm)[f"cof_seconds_{stage}"]) >= 0 for stage in ("load", "decode", "edit", "model", "report")
     )
+
+
+def test_only_a_run_with_enough_work_converts_its_model(data, monkeypatch):
+    pytest.importorskip("torch", minversion="2.9")
+    values = 3 * SIDE**2  # The model has as many weights.
+    monkeypatch.setattr("cof_mlflow.classifiers.loading.MIN_WORK", 400 * values**2)
+    uri, test = log_torch(), {"segmenter": "grid:2", "device": "cpu"}
+    engines = [untracked_run(uri, data, **test, no_controls=is_short).engine for is_short in (True, False)]
+    assert engines == ["pytorch on cpu", "onnxruntime on cpu"]
 
 
 def test_a_model_that_does_not_convert_runs_as_it_is(data, capsys):
@@ -260,6 +274,15 @@ def test_a_large_recipient_is_shrunk_only_if_the_model_sees_no_difference(recipe
     large = MaskedImage(photo, {})
     recipient, _ = _small_if_alike(large, ImageVariants(photo, "a", batcher), lambda *_: large.shrunk(32), batcher)
     assert len(recipient.image) == (1200 if "crop" in recipe else 640)
+
+
+@pytest.mark.parametrize("input_side", [48, 224])
+def test_the_small_copy_of_a_large_photo_has_its_looks(input_side):
+    photo = np.tile(load_sample_image("china.jpg"), (4, 4, 1))[:1600, :2400]
+    labels = [label for label in LOOKS if not needs_full_size(Recipe("a", Role.TRANSPLANT, label, ""))]
+    small = MaskedImage(photo, {}).shrunk(input_side).image
+    assert len(labels) == len(LOOKS) - 1 and len(small) < 700
+    assert measure_looks(small, labels) == pytest.approx(measure_looks(photo, labels), abs=0.03)
 
 
 def test_a_picture_that_is_made_twice_is_sent_once():

@@ -21,7 +21,7 @@ from cof_mlflow.api.explanation import Explanation
 from cof_mlflow.api.options import ExplainOptions
 from cof_mlflow.classifiers.classifier import Classifier
 from cof_mlflow.classifiers.engine import ENGINES
-from cof_mlflow.classifiers.loading import MODEL_ENVIRONMENTS, ClassifierSpec
+from cof_mlflow.classifiers.loading import MODEL_ENVIRONMENTS, ClassifierSpec, planned_pictures
 from cof_mlflow.classifiers.tensor_preprocessor import ScalingNotStated
 from cof_mlflow.config.overrides import pin_models, resolve_test, without_paths_in_names
 from cof_mlflow.config.shortcut_test import ShortcutTest, discover_of
@@ -249,7 +249,7 @@ def classifier_spec(
         settings=test.classifier,
         examples=examples,
         data_classes=dataset.classes,
-        images=len(dataset.items),
+        pictures=planned_pictures(len(dataset.items), test.controls),
         batch_size=options["batch_size"],
         engine=options["engine"],
         environment=options["model_env"],

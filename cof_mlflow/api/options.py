@@ -315,7 +315,7 @@ class CompareOptions(RunOptions, total=False):
 class GateOptions(RunOptions, total=False):
     no_shortcuts: Annotated[
         bool,
-        switch("Pass only if the run tested its cues, and no finding or suspicion stands.", Group.CHECKS),
+        switch("Pass only if the run tested its cues, and none is a finding or suspected.", Group.CHECKS),
     ]
     max: Annotated[
         Names | Mapping[str, float],
@@ -339,7 +339,7 @@ class GateOptions(RunOptions, total=False):
     ]
     alias: Annotated[
         str | None,
-        Option("Give the version this alias if it passes, and nothing stands against it.", Group.OUTPUT, "NAME"),
+        Option("Give the version this alias if it passes, and has no open finding.", Group.OUTPUT, "NAME"),
     ]
 
 

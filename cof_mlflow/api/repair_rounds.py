@@ -15,7 +15,7 @@ from cof_mlflow._util.log import logger
 from cof_mlflow._util.scratch import ScratchFolder
 from cof_mlflow.api.balancer import make_balancer
 from cof_mlflow.api.options import RepairOptions
-from cof_mlflow.classifiers.loading import ClassifierSpec
+from cof_mlflow.classifiers.loading import ClassifierSpec, planned_pictures
 from cof_mlflow.core.segment import SURROUNDINGS
 from cof_mlflow.datasets.dataset import Dataset
 from cof_mlflow.engine.compute import RunResults, compute_results
@@ -148,7 +148,8 @@ class Rounds:
 
         # The saved files are what is tested, since they are what will be registered.
         folder, files = save_repaired(trainer, source), ScratchFolder()
-        spec = replace(spec, model=folder, digest=path_digest(folder), images=len(held_out.items), engine="auto")
+        planned = planned_pictures(len(held_out.items), test.controls)
+        spec = replace(spec, model=folder, digest=path_digest(folder), pictures=planned, engine="auto")
         if classifier.output_kind == "logits" and classifier.threshold is None:  # New ones may happen to lie in 0-1.
             spec = replace(spec, settings=spec.settings.model_copy(update={"outputs": "logits"}))
         results = compute_results(saved := spec.load(), held_out, test, Path(files.name))

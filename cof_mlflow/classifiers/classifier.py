@@ -45,7 +45,7 @@ class Classifier:
         self.names, self.class_count = decoder.names, decoder.class_count
         self.threshold, self.gives_names = decoder.threshold, decoder.gives_names
         self.has_own_names = bool(model.classes or trial.output.names or decoder.gives_names)
-        self.preprocessor = runner.preprocessor
+        self.preprocessor, self.input_values = runner.preprocessor, trial.pictures[0].size
         self.preparer, self.collate = runner.preprocessor.preparer, runner.preprocessor.collate
         self.sees_grain = (settings.interpolation or model.interpolation) in ("bilinear", "nearest")
 

@@ -9,7 +9,9 @@ from numpy.typing import NDArray
 from cof_mlflow._util.onnx_sessions import open_session, thread_count
 
 ENGINES = ("auto", "onnx", "original")
-MIN_WEIGHTS, MIN_IMAGES = 1_000_000, 20  # Below these, converting does not pay off.
+# Pictures times input values times weights, from which converting saves more than it takes. For a ResNet-18 at 128 px,
+# that is about 900 pictures.
+MIN_WORK = 5e14
 
 
 class OnnxEngine:

@@ -14,7 +14,7 @@ from cof_mlflow._util.log import logger
 from cof_mlflow._util.settings import validation_error
 from cof_mlflow._util.versions import unmet_requirements
 from cof_mlflow.classifiers.classifier import Classifier
-from cof_mlflow.classifiers.engine import MIN_IMAGES, MIN_WEIGHTS
+from cof_mlflow.classifiers.engine import MIN_WORK
 from cof_mlflow.classifiers.flavours import flavour_of, load_model_folder, read_requirements
 from cof_mlflow.classifiers.loaded_model import LoadedModel
 from cof_mlflow.classifiers.processor_copy import copy_processor
@@ -37,7 +37,7 @@ class ClassifierSpec:
     settings: ClassifierSettings
     examples: list[DatasetImage]
     data_classes: list[str]
-    images: int  # The size of the data set, which decides whether converting to ONNX pays off.
+    pictures: int  # About how many the run will classify, which decides whether converting to ONNX pays off.
     batch_size: int | None
     engine: str
     environment: str = "local"
@@ -66,9 +66,7 @@ class ClassifierSpec:
             logger.warning(
                 "The model states no input size, so images keep theirs. Give --size if it was trained on one."
             )
-        if self.engine == "onnx" or (
-            self.engine == "auto" and self.images >= MIN_IMAGES and _is_worth_converting(loaded)
-        ):
+        if self.engine == "onnx" or (self.engine == "auto" and self.pictures * _work(classifier) >= MIN_WORK):
             try:
                 classifier.convert(self.digest)
             except CofError as error:
@@ -112,7 +110,13 @@ class ClassifierSpec:
             raise validation_error(error, f"The `cof` metadata of {self.uri}") from None
 
 
-def _is_worth_converting(model: LoadedModel) -> bool:
-    if model.module is None or model.device != "cpu":
-        return False
-    return sum(weights.numel() for weights in model.module.parameters()) >= MIN_WEIGHTS
+def planned_pictures(images: int, has_trials: bool) -> int:
+    """A rough count. An image has about ten segments, and trials add a first sample and more for each image."""
+    return 10 * images + has_trials * (400 + 15 * images)
+
+
+def _work(classifier: Classifier) -> float:
+    """The input values times the weights, or 0 for a model that cannot be converted."""
+    if (module := classifier.model.module) is None or classifier.model.device != "cpu":
+        return 0
+    return float(classifier.input_values * sum(weights.numel() for weights in module.parameters()))

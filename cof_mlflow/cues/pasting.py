@@ -1,11 +1,13 @@
 """Gives a region's pixels from one image (the donor) to another (the recipient)."""
 
-from collections.abc import Collection
+import math
+from collections.abc import Collection, Sequence
 
 import cv2
 import numpy as np
 
 from cof_mlflow.core.segment import SURROUNDINGS, UNRECOGNISED
+from cof_mlflow.cues.looks.look import THUMBNAIL_SIDE, detail_scale, thumbnail_shape
 from cof_mlflow.imaging import rle
 from cof_mlflow.imaging.region import Mask, Patch, Region, RGBImage
 
@@ -13,7 +15,7 @@ from cof_mlflow.imaging.region import Mask, Patch, Region, RGBImage
 LARGE_AREA = 0.2
 # From this IoU on, a recipient's label is a counterpart: it plays the same part, like grass where the donor has water.
 _MIN_COUNTERPART_IOU = 0.3
-_MIN_SOURCE_SIDE, _OVERSAMPLING = 640, 4
+_MIN_SOURCE_SIDE, _OVERSAMPLING = 2 * THUMBNAIL_SIDE, 4
 _RIM, _CLEARANCE = 0.07, 0.1  # The widths trimmed from a large mask, as shares of the image's shorter side.
 
 
@@ -33,7 +35,7 @@ class MaskedImage:
         """The union of all the label's segments."""
         if label not in self._regions:
             region = rle.region(rle.union(list(self.masks[label].values())))
-            self._regions[label] = _resize_region(region, self.image.shape[:2])
+            self._regions[label] = resize_region(region, self.image.shape[:2])
         return self._regions[label]
 
     def filled(self, label: str) -> RGBImage:
@@ -53,11 +55,13 @@ class MaskedImage:
     def shrunk(self, input_side: int) -> "MaskedImage":
         """This image, made smaller if it has far more detail than the model can see.
 
-        `input_side` is the longer side of the model's input, in pixels.
+        `input_side` is the longer side of the model's input, in pixels. The new size is a multiple of a thumbnail's, so
+        that looks measure as they do in the original.
         """
-        scale = max(_MIN_SOURCE_SIDE, _OVERSAMPLING * input_side) / max(self.image.shape[:2])
-        shape = tuple(max(1, round(side * scale)) for side in self.image.shape[:2])
-        return self if scale >= 1 else MaskedImage(_resize(self.image, shape), self.masks)
+        multiple = math.ceil(max(_MIN_SOURCE_SIDE, _OVERSAMPLING * input_side) / THUMBNAIL_SIDE)
+        if multiple >= detail_scale(self.image):
+            return self
+        return MaskedImage(_resize(self.image, [multiple * side for side in thumbnail_shape(self.image)]), self.masks)
 
 
 def with_surroundings(masks: rle.MasksByLabel, kept: Collection[str]) -> rle.MasksByLabel:
@@ -100,7 +104,7 @@ def destination(
     host_label = label if label in recipient.labels else _counterpart(donor_region, recipient, donor, spared)
     if host_label is not None:
         return host_label, recipient.region(host_label)
-    region = _resize_region(Region.of(_without_rim(donor_region.mask, _CLEARANCE)), recipient.image.shape[:2])
+    region = resize_region(Region.of(_without_rim(donor_region.mask, _CLEARANCE)), recipient.image.shape[:2])
     if donor_region.area >= LARGE_AREA and spared:
         free = region.mask & ~np.any([recipient.region(name).mask for name in spared], axis=0)
         region = Region.of(free) if free.any() else region
@@ -115,7 +119,7 @@ def _counterpart(donor_region: Region, recipient: MaskedImage, donor: MaskedImag
     candidates = [
         label for label in recipient.labels if label not in (*donor.labels, *spared, UNRECOGNISED, SURROUNDINGS)
     ]
-    candidate_masks = {label: _resize_region(recipient.region(label), donor_region.shape).mask for label in candidates}
+    candidate_masks = {label: resize_region(recipient.region(label), donor_region.shape).mask for label in candidates}
     overlap = {
         label: np.count_nonzero(other & mask) / np.count_nonzero(other | mask)
         for label, other in candidate_masks.items()
@@ -148,12 +152,12 @@ def _fill_holes(image: RGBImage, mask: Mask) -> RGBImage:
     return image.reshape(-1, 3).take(sources, axis=0).reshape(image.shape)
 
 
-def _resize(image: RGBImage, shape: tuple[int, ...]) -> RGBImage:
+def _resize(image: RGBImage, shape: Sequence[int]) -> RGBImage:
     shrinks = shape[0] * shape[1] < image.shape[0] * image.shape[1]
     return cv2.resize(image, shape[::-1], interpolation=cv2.INTER_AREA if shrinks else cv2.INTER_LINEAR)
 
 
-def _resize_region(region: Region, shape: tuple[int, ...]) -> Region:
+def resize_region(region: Region, shape: tuple[int, ...]) -> Region:
     if region.shape == shape:
         return region
     mask = region.mask

@@ -60,12 +60,15 @@ class DatasetImage:
         """None for an array or an object in storage."""
         return Path(self.source) if isinstance(self.source, str) else None
 
-    def load(self) -> RGBImage:
-        """Raises `ImageChanged` if the image is no longer the one that was hashed, as when it has been overwritten."""
+    def load(self, least_side: int | None = None) -> RGBImage:
+        """Raises `ImageChanged` if the image is no longer the one that was hashed, as when it has been overwritten.
+
+        A picture that is only to be looked at needs no more than `least_side` pixels along each side.
+        """
         with self.local_source() as source:
             try:
                 if isinstance(source, Path):
-                    return decode(source, self.window)
+                    return decode(source, self.window, least_side)
                 return as_rgb(Image.fromarray(source), self.window)
             finally:
                 # The hash is checked after decoding, so a change at any time before the pixels were read is noticed.

@@ -16,10 +16,12 @@ from cof_mlflow.core.schema import with_training_file
 from cof_mlflow.cues.naming.choosing import EXAMPLES, Example, clear_winner
 from cof_mlflow.cues.naming.siglip import MODEL, Siglip
 from cof_mlflow.cues.naming.vocabulary import built_in_phrases
+from cof_mlflow.cues.pasting import resize_region
 from cof_mlflow.datasets.dataset import Dataset
 from cof_mlflow.tables.areas import label_areas, read_areas, read_regions
 
 _MAX_NAMED = 6
+EXAMPLE_SIDE = 640  # In pixels. A large photo is decoded no larger than it must be to have this.
 
 
 def examples_of(label: str, areas: pd.DataFrame, folder: Path, dataset: Dataset, count: int) -> Iterator[Example]:
@@ -31,7 +33,8 @@ def examples_of(label: str, areas: pd.DataFrame, folder: Path, dataset: Dataset,
     regions = read_regions(folder, label, chosen)
     for image_id in chosen:
         with suppress(ImageError):
-            yield items[image_id].load(), regions[image_id].mask
+            image = items[image_id].load(EXAMPLE_SIDE)
+            yield image, resize_region(regions[image_id], image.shape[:2]).mask
 
 
 def name_concepts(

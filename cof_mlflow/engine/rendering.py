@@ -9,6 +9,7 @@ from cof_mlflow.core.schema import INPAINT_EDIT, OTHER_BACKDROP_EDIT, Role
 from cof_mlflow.core.segment import SURROUNDINGS, segment_of
 from cof_mlflow.cues.erasing import inpainted, on_backdrop
 from cof_mlflow.cues.looks import LOOKS
+from cof_mlflow.cues.looks.compression import COMPRESSION
 from cof_mlflow.cues.moved_mask import moved
 from cof_mlflow.cues.pasting import MaskedImage, give, swap
 from cof_mlflow.cues.probes import probes_by_label
@@ -19,6 +20,11 @@ from cof_mlflow.evidence.judging import accepted_cues
 from cof_mlflow.imaging.region import Patch, Region, combined
 
 Change = tuple[Region, Patch]
+
+
+def needs_full_size(recipe: Recipe) -> bool:
+    """JPEG blocks exist only at a photo's own size, and the test's own edits are always made at that size."""
+    return recipe.label == COMPRESSION.label or recipe.role in (Role.SEGMENT, Role.MOVED_MASK, Role.SET, Role.SET_STEP)
 
 
 class Renderer:

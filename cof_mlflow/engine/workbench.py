@@ -19,7 +19,7 @@ from cof_mlflow.datasets.dataset import DatasetImage, changed_during_run
 from cof_mlflow.engine.attempts import EditAttempt, result_row
 from cof_mlflow.engine.batcher import Batcher, ImageVariants
 from cof_mlflow.engine.editor import Editor
-from cof_mlflow.engine.rendering import Renderer
+from cof_mlflow.engine.rendering import Renderer, needs_full_size
 from cof_mlflow.evidence.outcomes import LEAST_CLASSES_PASSED
 from cof_mlflow.imaging import rle
 from cof_mlflow.imaging.region import RGBImage
@@ -70,9 +70,7 @@ def classify_recipes(
         full = ImageVariants(image.image, image_id, batcher)
         for_pasting = cache(partial(_small_if_alike, image, full, load_small, batcher))
         for recipe in own_recipes:
-            # Grain and JPEG blocks exist only at the full size, at which the test's edits were made too.
-            needs_detail = recipe.look_value is not None or recipe.role == Role.MOVED_MASK
-            masked, variants = (image, full) if needs_detail else for_pasting()
+            masked, variants = (image, full) if needs_full_size(recipe) else for_pasting()
             attempt = _attempt(recipe, explained, batcher.classifier)
             try:
                 with batcher.timer("edit"):

@@ -26,7 +26,8 @@ def enable_heic() -> None:
     require("pillow_heif", "heic").register_heif_opener()
 
 
-def decode(source: Path, window: Window | None = None) -> RGBImage:
+def decode(source: Path, window: Window | None = None, least_side: int | None = None) -> RGBImage:
+    """With `least_side`, a JPEG file may come out smaller, down to that size, which is several times as quick."""
     if is_dicom(source) and source.exists():
         return as_rgb(Image.fromarray(decode_dicom(source, window, MAX_PIXELS)))
     if source.suffix.lower() in HEIC_SUFFIXES:
@@ -34,6 +35,8 @@ def decode(source: Path, window: Window | None = None) -> RGBImage:
     try:
         with _open(source) as picture:
             check_pixel_count(*picture.size)
+            if least_side:
+                picture.draft(None, (least_side, least_side))
             if (colours := _deep_colours(source, picture)) is not None:
                 if window:
                     return to_eight_bits(colours, window)

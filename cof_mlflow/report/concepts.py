@@ -16,8 +16,9 @@ from cof_mlflow.config.shortcut_test import ShortcutTest, concepts_by_label
 from cof_mlflow.core.schema import read_with_training, with_training_file
 from cof_mlflow.core.segment import SUBJECT
 from cof_mlflow.cues.naming.places import usual_place
+from cof_mlflow.cues.pasting import resize_region
 from cof_mlflow.datasets.dataset import Dataset
-from cof_mlflow.engine.concept_names import examples_of
+from cof_mlflow.engine.concept_names import EXAMPLE_SIDE, examples_of
 from cof_mlflow.imaging.region import Mask, Region, RGBImage
 from cof_mlflow.report.pictures import outlined
 from cof_mlflow.report.summary import ConceptSummary
@@ -51,7 +52,7 @@ def describe_concepts(
                 images=len(own),
                 training_images=(~own["image_id"].isin(images["image_id"])).sum(),
                 area=own["area"].median() if len(own) else 0,
-                place=usual_place(region.mask for region in regions),
+                place=usual_place(resize_region(region, (_TILE, _TILE)).mask for region in regions),
                 classes={name: (count, (classes == name).sum()) for name, count in counts.items()},
                 picture=f"{CONCEPTS_FOLDER}/concept-{concept.number}.jpg",
             )
@@ -77,7 +78,7 @@ def _subject_examples(test: ShortcutTest, dataset: Dataset, folder: Path) -> Ite
     regions = read_regions(folder, SUBJECT, [item.image_id for item in items])
     for item in items:
         with suppress(ImageError):
-            image = item.load()
+            image = item.load(EXAMPLE_SIDE)
             yield image, regions[item.image_id].mask if item.image_id in regions else np.zeros(image.shape[:2], bool)
 
 

@@ -21,7 +21,7 @@ SWAY_MEANING = "the share of tested images whose prediction the cue changed, les
 _NOTES = {
     "in scores": "in scores: how far the cue moved the model's scores, less the control.",
     "in ranks": "in ranks: the share of images in which the cue at least halved the class's rank.",
-    "from": "from N copies: those few were each given to many images, and say little about new ones.",
+    "from": "from N images: the cue of those few was given to many others, which says little about new ones.",
 }
 VERDICT_MEANINGS = {
     Verdict.SHORTCUT: "the model relies on the cue, and the test expects other cues",
@@ -112,16 +112,16 @@ def sway_cell(row: Any) -> str:
     if row.verdict == Verdict.NO_EVIDENCE and pd.notna(high):
         return f"{value:z.0%} (at most {100 * high:z.0f}){whose}"
     notes = [" in scores" * is_by_scores(row), " in ranks" * ("ranks" in row.evidence)]
-    notes += [f" from {count(row.copies, 'copy')}"] if is_true(row.too_rare) else []
+    notes += [f" from {count(row.copies, 'image')}"] if is_true(row.too_rare) else []
     return f"{value:z.0%}{interval}{''.join(notes)}{whose}"
 
 
 def describe_rule(tolerance: float) -> str:
     """How a verdict follows from an interval."""
     return (
-        f"A cue is a finding if its interval starts above {MARGIN:.0%}, after allowing for all that the run asked, and "
-        f"does not end below the tolerance of {tolerance:.0%}. It is cleared if its interval over all classes does. A "
-        "probe or an unfamiliar backdrop need not be cleared, and counts only above the tolerance."
+        f"A cue is a finding if its interval starts above {MARGIN:.0%}, after a correction for the number of sways in "
+        f"the run, and reaches the tolerance of {tolerance:.0%}. It passes if its interval over all classes ends below "
+        "that. A probe or an unfamiliar backdrop counts only if its sway is clearly above the tolerance."
     )
 
 

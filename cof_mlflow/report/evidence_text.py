@@ -23,7 +23,7 @@ def describe_sway(row: Any) -> str:
         return f"moves the model's scores {value:z.0%} of the way to another answer{interval}"
     verb = "lifts the class far up the model's ranking in" if _is(row, Experiment.GIVE_IN_RANKS) else "sways"
     text = f"{verb} {value:z.0%} of the {count(row.recipients, 'image')} tested{interval}"
-    return f"{text}, with only {count(row.copies, 'copy')} of it to go by" if is_true(row.too_rare) else text
+    return f"{text}, though only {count(row.copies, 'image')} had it" if is_true(row.too_rare) else text
 
 
 def describe_experiment(row: Any, effects: Mapping[str, str]) -> str:
@@ -108,7 +108,7 @@ def describe_rare(rows: pd.DataFrame, images: int) -> str:
 def _describe_rare_in_data(rows: pd.DataFrame, images: int) -> str:
     shares = [f"'{row.label}' (in {row.images / images:.1%} of the images)" for row in rows.head(5).itertuples()]
     listed = ", ".join(shares) + (f" and {len(rows) - 5} more" if len(rows) > 5 else "")
-    return f"New images of cues that are too rare to judge: {listed}. Their copies here did not sway the model."
+    return f"New images of cues that are too rare to judge: {listed}. Those in this data did not sway the model."
 
 
 def _how_often(row: Any, share: float) -> str:

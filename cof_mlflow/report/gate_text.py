@@ -51,7 +51,7 @@ def describe_standing(standing: Sequence[StandingFinding], **_: Any) -> str:
         remedy = "a new run of that test expects it"
     return (
         f"The {'deleted ' * entry.is_deleted}run {entry.run_id} (test '{entry.test}', {entry.images} images) "
-        f"{_FOUND.get(finding.verdict, 'suspected')} {labels}. That stands until {remedy}."
+        f"{_FOUND.get(finding.verdict, 'suspected')} {labels}. That stops the gate until {remedy}."
     )
 
 
@@ -167,7 +167,7 @@ _SENTENCES: dict[Code, str | Callable[..., str]] = {
     Code.IMAGES_SKIPPED: "{whose} skipped {some} of {of} images, over 10%.",
     Code.NO_SEGMENTS: "{whose} found no segment to edit.",
     Code.EDITS_FAILED: "{whose} has {some} failed edits of {of}, over 10%.",
-    Code.MODEL_FAILED: "{whose} has {some} of {of} transplants on which the model failed, over 10%.",
+    Code.MODEL_FAILED: "{whose} has {some} of {of} trial pictures on which the model failed, over 10%.",
     Code.MASKS_MISSING: "{whose} has no masks for {some} of {of} images, so a cue in those would go unseen. "
     "List every image in the masks file, also those in which nothing is marked.",
     Code.CLASS_WITHOUT_MASKS: lambda whose, classes, **_: (
@@ -214,7 +214,7 @@ _SENTENCES: dict[Code, str | Callable[..., str]] = {
     Code.BASELINE_TOO_FEW: "The runs share {images} different edited images; a check needs {needed}.",
     Code.BASELINE_ACCURACY_MISSING: "The candidate has an accuracy on {some} of the baseline's {of} images. "
     "Check --classes.",
-    Code.BASELINE_UNCERTAIN: "'{label}' is a concern in this run and was none in the baseline. Its sway went from "
+    Code.BASELINE_UNCERTAIN: "Only the new run finds or suspects '{label}'. Its sway went from "
     "{baseline:.0%} to {candidate:.0%}, and there are too few images to tell whether that is noise. Use more images.",
     Code.NO_WORSE: _no_worse,
     Code.STANDING_FINDING: describe_standing,

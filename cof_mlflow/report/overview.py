@@ -23,7 +23,7 @@ def answer(model: str, run: RunResults, conclusion: Conclusion) -> str:
     first = conclusion.concerns[0] if conclusion.concerns else None
     if first is None:
         is_clear = conclusion.finding.startswith(NO_EVIDENCE) and run.verdicts.untested.empty
-        opening = "shows no shortcut" if is_clear else "cannot be cleared of shortcuts by this run"
+        opening = "shows no shortcut" if is_clear else "may have a shortcut that this run cannot rule out"
     elif first.verdict == Verdict.RELIED_ON and not has_guessed_subject(run.test):
         opening = f"relies on {_in_words(first.label, conclusion)}, and you have not said whether it should"
     else:
@@ -86,7 +86,7 @@ def _sway(row: Any) -> str:
     return f"{value:z.0%}" + (
         ""
         if pd.isna(low)
-        else " (few copies)"
+        else " (few images)"
         if is_true(row.too_rare)
         else f" ({100 * low:z.0f} to {100 * high:z.0f})"
     )

@@ -14,13 +14,14 @@ from cof_mlflow.core.schema import Role, read_with_training
 from cof_mlflow.cues.pasting import MaskedImage
 from cof_mlflow.datasets.dataset import Dataset
 from cof_mlflow.engine.editor import Editor
-from cof_mlflow.engine.rendering import Renderer
+from cof_mlflow.engine.rendering import Renderer, needs_full_size
 from cof_mlflow.imaging import rle
 from cof_mlflow.imaging.region import Patch, RGBImage
 from cof_mlflow.report.formats import as_records
 from cof_mlflow.report.pictures import PANEL, Panels, fit, fitter, outlined
 
 Row = dict[str, Any]
+_KEPT_IMAGES = 16
 _PIXEL_CHANGE_TOLERANCE = 1e-3  # Another machine's codecs may round a few pixels differently.
 
 
@@ -60,12 +61,12 @@ class _SampleDrawer:
     ) -> None:
         self._items = {item.image_id: item for item in dataset.all_items if item.image_id in image_ids}
         self._masks = rle.by_image(as_records(read_with_training(segments_file, [("image_id", "in", image_ids)])))
-        self._source = functools.lru_cache(maxsize=2)(lambda image_id: self._load(image_id).shrunk(PANEL))
-        self._renderer, self._opened = Renderer(test, editor, self._source), functools.lru_cache(maxsize=1)(self._open)
+        self._source = functools.lru_cache(maxsize=_KEPT_IMAGES)(lambda name: self._load(name, 2 * PANEL).shrunk(PANEL))
+        self._renderer, self._opened = Renderer(test, editor, self._source), functools.lru_cache(maxsize=2)(self._open)
 
     def draw(self, row: Row) -> Panels:
         recipe, control = Recipe.of(row), _control_of(row)
-        image, fitted = self._opened(recipe.image_id)
+        image, fitted = self._opened(recipe.image_id, needs_full_size(recipe))
         (region, patch), original = self._renderer.render(recipe, image), fitted(None)
         is_own_edit = recipe.role in (Role.SEGMENT, Role.SET)
         if is_own_edit and abs(region.change(image.image, patch) - row["pixel_change"]) > _PIXEL_CHANGE_TOLERANCE:
@@ -81,9 +82,9 @@ class _SampleDrawer:
             cue = outlined(cue, donor.region(recipe.label)) if recipe.label in donor.labels else cue
         return Panels(original, cue, edited, control and fitted(self._renderer.render(control, image)[1]))
 
-    def _load(self, image_id: str) -> MaskedImage:
-        return MaskedImage(self._items[image_id].load(), self._masks[image_id])
+    def _load(self, image_id: str, least_side: int | None = None) -> MaskedImage:
+        return MaskedImage(self._items[image_id].load(least_side), self._masks[image_id])
 
-    def _open(self, image_id: str) -> tuple[MaskedImage, Callable[[Patch | None], RGBImage]]:
-        image = self._load(image_id)
+    def _open(self, image_id: str, at_full_size: bool) -> tuple[MaskedImage, Callable[[Patch | None], RGBImage]]:
+        image = self._load(image_id) if at_full_size else self._source(image_id)
         return image, fitter(image.image, PANEL)

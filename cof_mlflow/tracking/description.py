@@ -120,7 +120,7 @@ def _status_line(history: History, runs: list[StoredRun]) -> str:
     is_clear &= all(run.summary.finding.startswith(NO_EVIDENCE) and run.verdicts.untested.empty for run in runs)
     if allowed := [label for run in runs for label in within_limits(run.verdicts, run.test.allow)]:
         return f"{opening}Allowed as a risk: {format_names(sorted(allowed), 3)}."[:_MAX_STATUS]
-    return opening + ("No evidence of a shortcut." if is_clear else "Not cleared of shortcuts.")
+    return opening + ("No evidence of a shortcut." if is_clear else "Shortcuts are not ruled out.")
 
 
 def _status_mark(line: str) -> str:

@@ -16,20 +16,23 @@ from cof_mlflow.imaging.region import RGBImage
 Plane: TypeAlias = NDArray[np.float32]
 Change: TypeAlias = Callable[[RGBImage, float], RGBImage]
 
-_THUMBNAIL_SIDE = 320  # About what a classifier sees. Finer detail is lost before it reaches the model.
+THUMBNAIL_SIDE = 320  # About what a classifier sees. Finer detail is lost before it reaches the model.
 _PRECISION = 0.01  # Of the strength, as a share of its range.
 
 
 def detail_scale(image: RGBImage) -> float:
     """How many of the image's pixels make one pixel of its thumbnail, along a side."""
-    return max(1.0, max(image.shape[:2]) / _THUMBNAIL_SIDE)
+    return max(1.0, max(image.shape[:2]) / THUMBNAIL_SIDE)
+
+
+def thumbnail_shape(image: RGBImage) -> tuple[int, ...]:
+    return tuple(max(1, round(side / detail_scale(image))) for side in image.shape[:2])
 
 
 def thumbnail(image: RGBImage) -> RGBImage:
-    if (scale := detail_scale(image)) == 1:
+    if detail_scale(image) == 1:
         return image
-    size = [max(1, round(side / scale)) for side in image.shape[1::-1]]
-    return cv2.resize(image, size, interpolation=cv2.INTER_AREA)
+    return cv2.resize(image, thumbnail_shape(image)[::-1], interpolation=cv2.INTER_AREA)
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from cof_mlflow.cues.looks.look import Change, Look, detail_scale, grey
+from cof_mlflow.cues.looks.look import Change, Look, grey, thumbnail_shape
 from cof_mlflow.imaging.region import RGBImage
 
 _BLOCK, _COLOUR_SCALE = 8, 4
@@ -44,8 +44,7 @@ def _grain(shape: tuple[int, ...], seed: int) -> NDArray[np.float32]:
 
 def _change(image: RGBImage, strength: float, colours: NDArray[np.float64] = _GREY_GRAIN, seed: int = 0) -> RGBImage:
     """The grain has the size of a thumbnail's pixels, or shrinking a large photo for the model would remove it."""
-    scale = detail_scale(image)
-    grain = cv2.transform(_grain((*(max(1, round(side / scale)) for side in image.shape[:2]), 3), seed), colours)
+    grain = cv2.transform(_grain((*thumbnail_shape(image), 3), seed), colours)
     grain = cv2.resize(grain, image.shape[1::-1], interpolation=cv2.INTER_NEAREST_EXACT)
     return cv2.addWeighted(image, 1, grain, strength, 0, dtype=cv2.CV_8U)
 

@@ -40,12 +40,12 @@ function reason(data, judged) {
   const whole = (share, round) => `${round(100 * share) || 0}%`;  // Bounds are rounded outward, so that they still hold.
   const whose = judged.evidence_class && ` for ${judged.evidence_class}`;
   if (judged.control === null) return [bold(`Sway at most ${whole(high, Math.ceil)}`), whose,
-    judged.is_part ? ". It is cleared with the surroundings. Its edit below has no control, and so shows no shortcut." : ". Its edits flip so few images that they need no control."];
+    judged.is_part ? ". The surroundings as a whole are within the tolerance. Its edit below has no control, and so shows no shortcut." : ". Its edits flip so few images that they need no control."];
   const [effect, control] = [judged.effect, judged.control].map(share => Math.round(share * judged.trials));
   const change = judged.experiment.startsWith("take") ? "Taken away" : "Given to other images";
   const result = judged.experiment.endsWith("ranks") ? "lifted its class" : "turned the answer";
   return [bold(`${judged.by_scores ? "Sway in scores" : "Sway"} ${whole(value, Math.round)}`),
-    judged.too_rare ? ` from only ${judged.copies} of its copies` : ` (${whole(low, Math.floor)} to ${whole(high, Math.ceil)})`, whose,
+    judged.too_rare ? ` from only ${judged.copies} of the images` : ` (${whole(low, Math.floor)} to ${whole(high, Math.ceil)})`, whose,
     `. ${change}, it ${result} in ${effect} of ${count(judged.trials, "trial")}, and the control in ${control}.`];
 }
 
