@@ -17,7 +17,7 @@ from PIL import Image
 from scenes import log_sklearn, torch_format
 from sklearn.neural_network import MLPClassifier
 
-from cof_mlflow import CofError, Segment, ShortcutTest, cof_table, explain, gate, load_run, repair
+from cof_mlflow import CofError, Segment, ShortcutTest, augment, cof_table, explain, gate, load_run, repair
 from cof_mlflow.datasets import open_dataset
 from cof_mlflow.repairing.data import training_sample
 
@@ -160,6 +160,15 @@ def test_a_condition_is_trained_for(name):
     fixed = repair(run, "train", label="backdrop")
     assert run.metrics["cof_accuracy_under/backdrop"] < 0.6 < 0.9 < fixed.explanation.metrics["cof_worst_accuracy"]
     assert "Accuracy under 'backdrop' goes from" in " ".join(fixed.summary.split())
+
+
+def test_augment_puts_half_of_the_pictures_under_a_condition(name):
+    make_data(cues=())
+    Image.new("RGB", (20, 20), (0, 90, 0)).save("belt.png")
+    run = explain(log_torch(name, linear_network()), "held-out", backdrop="belt.png", **TEST)
+    assert augment(run, "train", label="backdrop", out="balanced")["after"].tolist() == [0.5, 0.5]
+    corners = [Image.open(file).getpixel((0, 0)) for file in Path("balanced").glob("*/*.png")]
+    assert corners.count((0, 90, 0)) == len(corners) / 2 == 120
 
 
 def test_a_time_budget_stops_after_the_first_stage_and_the_time_is_said_beforehand(name, cof):
@@ -436,8 +445,5 @@ def test_a_network_with_batch_norm_learns_its_subject_anew_and_is_saved_for_infe
     saved = mlflow.pytorch.load_model(fixed.model_uri)
     assert "the whole network" in fixed.summary and fixed.explanation.metrics["cof_accuracy"] > 0.9
     assert fixed.explanation.findings.empty
-    assert (
-        saved[1].running_var.ne(network[1].running_var).all()
-        and not saved[1].training
-        and saved[0].weight.dtype == torch.float32
-    )
+    assert saved[1].running_var.ne(network[1].running_var).all() and not saved[1].training
+    assert saved[0].weight.dtype == torch.float32

@@ -166,6 +166,7 @@ def test_background_inside_a_labelme_shape_is_a_hole(order, fit):
 ODD = ["blue/003"]
 LEFT_OUT = {
     "covers the whole picture": (pngs, WHITE, WHITE | 255),
+    "seems to be inverted": (pngs, WHITE, ~WHITE),
     "much of 255": (pngs, WHITE, np.where(np.arange(SIDE) < 4, 1, WHITE).astype(np.uint8)),
     "shades of a photo": (pngs, WHITE, np.random.default_rng(0).normal(120, 20, (SIDE, SIDE)).astype(np.uint8)),
     "shares of the picture": (coco, BOX, {"bbox": [0.3, 0.3, 0.4, 0.4]}),
@@ -189,12 +190,10 @@ def test_a_mask_that_would_be_wrong_is_left_out_and_named_with_the_cause(cause, 
     assert "blue/003.png" in warning and cause in warning
 
 
-@pytest.mark.parametrize("inverted", [SHOWN, SHOWN[:1]])
-def test_black_on_white_is_used_as_it_is_with_a_warning(inverted, fit, said):
-    pngs(WHITE)
-    pngs(~WHITE, names=inverted)
-    assert sum(np.array_equal(mask, ~ANIMAL) for mask in decoded(fit())) == len(inverted)
-    assert f"masks of {', '.join(f'{name}.png' for name in sorted(inverted))} hold most" in said["warning"][0]
+def test_black_on_white_is_refused(fit):
+    pngs(~WHITE)
+    with pytest.raises(CofError, match="seem to be inverted. Make the surroundings black"):
+        fit()
 
 
 def test_files_that_cannot_be_used_are_named(fit):

@@ -128,7 +128,8 @@ def repair(run: str | Explanation, data: DataLike, **options: Unpack[RepairOptio
                 raise
             trained = f"{best.fitted.stage.name} trained on balanced pictures"
             outcome = describe_test(best.cues, stored.verdicts, best.results.verdicts, best.accuracies)
-            note = markdown_text(f"This is a repair of {old.title}, with {trained}. {outcome}")[:_LONGEST_NOTE]
+            note = markdown_text(f"This is a repair of {old.title}, with {trained}. {outcome}".replace("`", "'"))
+            note = note[:_LONGEST_NOTE]
             writer.log_tags({_NOTE: note})
             writer.log_params({"cof_repaired": format_names(best.cues), "cof_trained": best.fitted.stage.name})
             writer.log_table(best.table, "repair.json")

@@ -67,6 +67,9 @@ def measure_balance(manifest: pd.DataFrame, balancer: Balancer, cues: list[str])
     tables = {cue.label: _region_balance(manifest, balancer, cue) for cue in balancer.regions}
     tables |= {cue.label: _look_balance(manifest, balancer, cue) for cue in balancer.looks}
     tables |= {label: _probe_balance(manifest, label) for label in balancer.probes}
+    for name in balancer.conditions:
+        is_under = [name in shown for shown in manifest["cues"]]
+        tables[name] = _means_by_class(manifest, before=0.0, after=is_under)
     table = pd.concat([tables[cue] for cue in cues], keys=cues, names=["label"]).reset_index("label")
     return table.reindex(columns=["label", "class", "images", "before", "after", "edited", "area"]).reset_index(
         drop=True

@@ -24,7 +24,7 @@ from cof_mlflow.segmenters.subject.masking import pair_digest
 
 _LEAST_MASKS, _MOST_LEARNED = 3, 40
 _MOST_KEPT, _MOST_KEPT_BYTES = 200, 1_000_000  # More masks than this stay in their files, and out of the test.
-_WHOLE = 0.98  # Of a picture, or of its border.
+_WHOLE = 0.98  # Of a picture.
 
 
 class _Drawn(NamedTuple):
@@ -47,7 +47,6 @@ def fit_subject(test: ShortcutTest, dataset: Dataset) -> ShortcutTest:
     masks, unusable = _usable_masks(subject.path, drawn, labels)
     unmatched = [f"{name} matches no image" for name in index.unmatched(image_ids)]
     _report_problems(subject.path, len(masks), [*unread, *unusable, *unmatched])
-    _warn_if_inverted(subject.path, masks)
     logger.info(
         f"The subject is shown in {len(masks)} images, as {format_names(labels)}. "
         f"On average it covers {np.mean([_share(mask) for mask in masks.values()]):.0%} of a picture."
@@ -84,15 +83,24 @@ def _usable_masks(
     path: Path, drawn: dict[DatasetImage, _Drawn], labels: list[str]
 ) -> tuple[dict[DatasetImage, dict[str, Any]], list[str]]:
     """The masks that part a subject from its surroundings, and what is wrong with the others."""
-    masks, problems, whole = {}, [], []
+    masks, problems, whole, inverted = {}, [], [], []
     for item, (_, by_label) in drawn.items():
         if not (own := [by_label[label] for label in labels if label in by_label]):
             others = f" but for {format_names(sorted(by_label), 3)}" if by_label else ""
             problems.append(f"the mask of {item.image_id} is empty{others}")
         elif _share(mask := rle.encode(rle.region(rle.union(own)))) > _WHOLE:
             whole.append(f"{item.image_id} is left out, because its mask covers the whole picture")
+        elif _looks_inverted(mask):
+            inverted.append(item.image_id)
         else:
             masks[item] = mask
+    if len(inverted) > len(masks):  # A model that reads only the background would pass with them.
+        raise CofError(
+            f"In {path}, the masks of {format_names(sorted(inverted), 3)} hold the picture's corners and most of its "
+            "border, so they seem to be inverted. Make the surroundings black, or 0. If the subject really fills the "
+            "picture, give --subject all."
+        )
+    problems += [f"{image_id} is left out, because its mask seems to be inverted" for image_id in inverted]
     if len(whole) >= _LEAST_MASKS and not masks:
         raise CofError(
             f"Every mask in {path} covers its whole picture. Make the surroundings 0, or call the subject's label "
@@ -110,24 +118,14 @@ def _report_problems(path: Path, usable: int, problems: list[str]) -> None:
         logger.warning(named)
 
 
-def _warn_if_inverted(path: Path, masks: dict[DatasetImage, dict[str, Any]]) -> None:
-    """One close-up may hold most of its border, but seldom all of it."""
-    shares = {item.image_id: _share_of_border(mask) for item, mask in masks.items()}
-    least = 0.5 if np.median(list(shares.values())) > 0.5 else _WHOLE
-    if suspects := sorted(image_id for image_id, share in shares.items() if share > least):
-        logger.warning(
-            f"In {path}, the masks of {format_names(suspects, 3)} hold most of the picture's border, and may be "
-            "inverted. They are used as they are: black, or 0, is the surroundings."
-        )
-
-
 def _share(mask: dict[str, Any]) -> float:
     return float(rle.area(mask) / math.prod(mask["size"]))
 
 
-def _share_of_border(mask: dict[str, Any]) -> float:
+def _looks_inverted(mask: dict[str, Any]) -> bool:
     pixels = rle.region(mask).mask
-    return float(np.concatenate([pixels[0], pixels[-1], pixels[:, 0], pixels[:, -1]]).mean())
+    border = np.concatenate([pixels[0], pixels[-1], pixels[:, 0], pixels[:, -1]])
+    return bool(pixels[np.ix_([0, -1], [0, -1])].sum() >= 3 and border.mean() > 0.5)
 
 
 def _learned(masks: dict[DatasetImage, dict[str, Any]], settings: dict[str, Any]) -> dict[str, Any]:
