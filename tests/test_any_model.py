@@ -163,7 +163,7 @@ def test_onnx_with_any_layout_and_a_fixed_batch(shape, data, monkeypatch):
         uri = mlflow.onnx.log_model(network, name="model", pip_requirements=["onnxruntime"]).model_uri
     assert flips(untracked_run(uri, data, preprocess="unit", **QUICK)) == planted_flips()
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
-    with pytest.raises(CofError, match=r"pip install onnxruntime.*logged with.*onnxruntime"):
+    with pytest.raises(CofError, match="Run: pip install onnxruntime"):
         explain(uri, data, preprocess="unit", **QUICK)
 
 

@@ -25,7 +25,7 @@ def versions(shared_folder):
         centre.coef_ = np.roll(centre.coef_.reshape(24, 24, 3), (8, 8), (0, 1)).reshape(1, -1)
         constant.intercept_ += 100
         for estimator in (corner, centre, constant):
-            log_sklearn("gated", estimator)
+            log_sklearn("gated", estimator, check_preprocessing=False)
         runs = [explain(f"models:/gated/{number}", folder / "scenes", **TEST) for number in (1, 2, 3)]
     return SimpleNamespace(data=folder / "scenes", biased=runs[0], clean=runs[1], constant=runs[2])
 

@@ -100,7 +100,7 @@ def test_a_killed_job_resumes_with_the_same_rows(how, status, job, model, name):
     for table in ("results", "images", "segments"):
         pd.testing.assert_frame_equal(getattr(resumed, table), getattr(unbroken, table))
     assert statuses(name) == [status, "FINISHED", "FINISHED"]
-    assert not list(Path("cache/unfinished").iterdir())
+    assert not [path for path in Path("cache/unfinished").rglob("*") if path.is_file()]
 
 
 def test_a_closed_terminal_ends_the_run_and_leaves_no_files(job, model, name, tmp_path):

@@ -74,6 +74,7 @@ for device in ("cpu", "cuda:63"):
 def test_a_served_timm_model_gets_its_own_filter(data, monkeypatch):
     timm, torch = pytest.importorskip("timm"), pytest.importorskip("torch")
     network = timm.create_model("test_resnet", num_classes=2, pretrained_cfg_overlay={"interpolation": "bicubic"})
+    network.fc.bias.data[0] = -2  # Random logits may lie between 0 and 1, where they would pass for probabilities.
     signature = mlflow.models.infer_signature(np.zeros((1, 3, 40, 40), np.float32))
     mlflow.pytorch.save_model(
         network.eval(), "model", signature=signature, pip_requirements=[], **torch_format("pickle")

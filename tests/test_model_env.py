@@ -107,5 +107,5 @@ def test_the_worker_imports_only_what_python_3_9_and_mlflow_have():
         imported = {node.module for node in nodes if isinstance(node, ast.ImportFrom)}
         imported |= {one.name for node in nodes if isinstance(node, ast.Import) for one in node.names}
         others = {name.partition(".")[0] for name in imported} - sys.stdlib_module_names
-        assert others <= {"cof_mlflow", "mlflow", "numpy", "pandas", "torch", "PIL"}, file
+        assert others <= {"cof_mlflow", "mlflow", "numpy", "packaging", "pandas", "torch", "PIL"}, file
         assert "__future__" in imported or not any(isinstance(node, ast.BitOr) for node in nodes), file

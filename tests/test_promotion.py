@@ -98,7 +98,7 @@ def test_a_finding_that_lands_as_the_alias_moves_puts_it_back(model, name, clien
 def test_classes_in_the_wrong_order_are_inconclusive(name, tmp_path):
     swapped = corner_classifier()
     swapped.coef_ *= -1
-    log_sklearn(name, swapped)
+    log_sklearn(name, swapped, check_preprocessing=False)
     explained = explain(f"models:/{name}/1", write_scenes(tmp_path / "many", 20), **PLANTED, expect="top left")
     result = gate(explained, no_shortcuts=True, alias="champion")
     assert (result.outcome, codes(result)[0]) == ("inconclusive", "guessing") and "guessing" in explained.finding

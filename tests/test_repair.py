@@ -209,7 +209,7 @@ def test_a_probe_is_repaired(name):
     test = ShortcutTest(probes=["letterbox"])
     run = explain(log_torch(name, network), "held-out", test=test, **TEST)
     assert run.findings[["label", "verdict", "class"]].iloc[-1].tolist() == ["probe-letterbox", "shortcut", "horse"]
-    fixed = repair(run, "train")
+    fixed = repair(run, "train", label=["surroundings", "probe-letterbox"])
     assert fixed.explanation.findings.empty and fixed.explanation.metrics["cof_accuracy"] > 0.9
 
 
@@ -252,7 +252,8 @@ def test_a_cue_that_the_first_repair_uncovers_is_repaired_in_the_same_version(na
 
 def test_a_model_with_nothing_else_to_learn_fails_and_is_not_registered(name, cof):
     make_data(gap=0)
-    run = explain(log_torch(name, linear_network()), "held-out", **TEST)
+    metadata = {"cof": METADATA["cof"] | {"check_preprocessing": False}}
+    run = explain(log_torch(name, linear_network(), metadata=metadata), "held-out", **TEST)
     status, out, _ = cof("repair", run.run_id, "--data", "train")
     assert status == 1 and "nothing was registered" in out and versions(name) == 1
 

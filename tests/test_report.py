@@ -355,8 +355,9 @@ def test_one_summary_is_in_the_terminal_the_report_the_model_card_and_the_regist
 def test_the_model_card_holds_the_test_the_data_and_the_limits_as_text(messy):
     text, kinds = markdown_words(artifact(messy, "model_card.md").read_text())
     assert not any(kind.startswith(("html", "link")) for kind in kinds)
-    for fact in (messy.finding, messy.test.fingerprint, "89 images", "python:flaky", "stays hidden", *messy.warnings):
+    for fact in (messy.finding, messy.test.fingerprint, "89 images", "python:flaky", "stays hidden"):
         assert fact in text
+    assert "000007" in messy.warnings[0] and "000007" not in text and "Skipped 1 of 90" in text
     assert percent(cof_table(messy)["when_present"].iloc[0]) in text
 
 

@@ -58,7 +58,7 @@ def test_a_run_has_the_rows_and_the_pictures_of_the_folder_on_disk(s3, data):
 
 
 def test_a_flat_folder_a_whole_bucket_and_dicom_without_a_suffix_are_read_in_place(s3, data, monkeypatch):
-    shutil.copy(pytest.importorskip("pydicom.data").get_testdata_file("CT_small.dcm", download=False), data / "red/1.2")
+    shutil.copy(pytest.importorskip("pydicom.data").get_testdata_file("MR_small.dcm", download=False), data / "red/1.2")
     uri = s3.upload(data)
     monkeypatch.delenv("MLFLOW_S3_ENDPOINT_URL")
     monkeypatch.setenv("AWS_ENDPOINT_URL", s3.url)

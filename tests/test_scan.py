@@ -132,11 +132,12 @@ def test_a_large_thing_that_changes_its_place_is_no_artefact(side, moves, is_mar
 
 def test_a_long_mark_of_one_class_is_kept_though_it_does_not_look_pasted():
     rng, classes = np.random.default_rng(0), np.arange(40) % 2
-    features, direction = rng.normal(size=(40, 16, 16, 64)), rng.normal(size=64)
+    features, halves = rng.normal(size=(40, 16, 16, 64)), rng.normal(size=(2, 1, 64))
     truth = np.zeros((40, 16, 16), bool)
     for image in np.flatnonzero(classes):
-        truth[image, (top := rng.integers(14)) : top + 2, 1:15] = True
-    features[truth] += 2 * direction
+        place = np.s_[image, (top := rng.integers(14)) : top + 2, 1:15]
+        truth[place] = True
+        features[place] += 2 * halves
     finder = MarkFinder(features.reshape(40, 256, 64), classes, np.zeros((40, 256), bool), rng)
     finder.add_details(subject=np.ones((40, 256), bool))
     assert [(mark.patches == truth.reshape(40, -1)).mean() > 0.98 for mark in finder.marks] == [True]

@@ -72,7 +72,7 @@ def test_one_class_falls_back_on_taking_the_cue_away(model, many):
 def test_a_model_that_gives_one_class_is_not_cleared(name, many):
     constant = corner_classifier()
     constant.intercept_ += 100
-    log_sklearn(name, constant)
+    log_sklearn(name, constant, check_preprocessing=False)
     assert "cannot clear" in explain(f"models:/{name}/1", many, **PLANTED).finding
 
 

@@ -22,7 +22,7 @@ _OUTLINED, _MAX_ARTEFACTS, _MAX_DETAILS, _MAX_PARTS = 14, 5, 3, 4
 _ARTEFACT_SEPARATION, _ARTEFACT_CONTRAST, _ARTEFACT_PRODUCT = 2.8, 0.33, 1.2
 _MIN_SURPRISE = float(np.log(EXAMPLES / 0.05))
 _MAX_ARTEFACT_AREA, _MAX_DETAIL_AREA, _MAX_DETAIL_PIECES = 0.45, 0.08, 2
-_MAX_MOVING_AREA, _STEADY = 0.15, 0.75  # For an artefact.
+_MAX_MOVING_AREA, _STEADY = 0.15, 0.75
 _SAME_PATCHES, _SAME_IMAGES = 0.3, 0.6
 _NEARLY_ALWAYS = 0.9
 _COMPARED, _NEIGHBOURS = 20, 3
@@ -82,13 +82,13 @@ class MarkFinder:
             touches = (subject & widened(candidate.patches))[candidate.images].any(axis=1)
             is_of_subject = subject[candidate.patches].mean() >= 0.5 or touches.mean() >= _NEARLY_ALWAYS
             is_distinct = candidate.separation >= _ARTEFACT_SEPARATION
-            # What is this distinct is no texture, so it may be as long or as scattered as a pasted mark.
-            has_shape = _could_be_pasted if is_distinct else _is_compact
+            # What is this distinct is no texture, so the whole of it may be larger, as a row of stitches is.
+            has_shape = _is_small if is_distinct else _is_compact
             if (
                 len(self.marks) < limit
                 and candidate.surprise >= _MIN_SURPRISE
                 and (is_distinct or not is_of_subject)
-                and has_shape(candidate.patches)
+                and _is_compact(candidate.patches)
             ):
                 self._add(candidate, self._outline(candidate), has_shape, is_artefact=False)
 
@@ -151,7 +151,11 @@ def _could_be_pasted(patches: Mask) -> bool:
     A fixed camera's scene keeps its place too, but it fills the picture.
     """
     area = patches[patches.any(axis=1)].mean()
-    return bool(area <= _MAX_MOVING_AREA or (area <= _MAX_ARTEFACT_AREA and steadiness(patches) >= _STEADY))
+    return _is_small(patches) or bool(area <= _MAX_ARTEFACT_AREA and steadiness(patches) >= _STEADY)
+
+
+def _is_small(patches: Mask) -> bool:
+    return bool(patches[patches.any(axis=1)].mean() <= _MAX_MOVING_AREA)
 
 
 def _is_compact(patches: Mask) -> bool:
