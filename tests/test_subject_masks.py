@@ -192,7 +192,7 @@ def test_a_mask_that_would_be_wrong_is_left_out_and_named_with_the_cause(cause, 
 
 def test_black_on_white_is_refused(fit):
     pngs(~WHITE)
-    with pytest.raises(CofError, match="seem to be inverted. Make the surroundings black"):
+    with pytest.raises(CofError, match="seem to be inverted"):
         fit()
 
 

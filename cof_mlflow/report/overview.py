@@ -35,7 +35,8 @@ def answer(model: str, run: RunResults, conclusion: Conclusion) -> str:
     accuracy = (
         f"On {count(run.metrics['cof_images'], 'image')} it is right {run.metrics['cof_accuracy']:.0%} of the time"
     )
-    elsewhere = run.conditions.loc[run.conditions["condition"] == OTHER_SURROUNDINGS, "accuracy"]
+    conditions = run.conditions
+    elsewhere = conditions.loc[(conditions["condition"] == OTHER_SURROUNDINGS) & (conditions["high"] < 0), "accuracy"]
     if SURROUNDINGS in run.verdicts.named(*FINDINGS) and len(elsewhere):
         accuracy += f", and {elsewhere.item():.0%} when all but the subject comes from an image of another class"
     return f"{model} {opening}. {accuracy}."
