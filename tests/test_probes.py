@@ -1,13 +1,14 @@
 """Probes: the artefacts that a scan draws itself."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from PIL import Image
 from rule_models import judged, scenes, species_of
 from scipy import ndimage
 from sklearn.datasets import load_sample_image
 
-from cof_mlflow import CofError, ShortcutTest
+from cof_mlflow import CofError, ShortcutTest, explain
 from cof_mlflow.cues.probes import BUILT_IN
 from cof_mlflow.cues.probes.overlay import control_of
 
@@ -133,3 +134,13 @@ def test_of_many_classes_that_a_probe_lifts_the_one_that_rose_most_is_tested():
 
     classes = judged(model, scenes(SPECIES), probes=["letterbox"]).results.verdicts.classes
     assert "190" in classes.query("label == 'probe-letterbox' and verdict == 'shortcut'")["class"].tolist()
+
+
+def test_a_probe_that_turns_images_to_no_class_in_particular_is_reported():
+    def model(batch):
+        scattered = 2 + batch.sum((1, 2, 3)) % 1000
+        return np.where(is_letterboxed(batch), scattered, animal(batch)).astype(int)
+
+    run = explain(model, list(scenes(SPECIES)), test=ShortcutTest(segmenters="grid:1", probes=["letterbox"]))
+    (finding,) = run.findings.query("label == 'probe-letterbox'").to_dict("records")
+    assert pd.isna(finding["class"]) and "letterbox" in run.finding and "None" not in run.finding

@@ -134,7 +134,8 @@ def describe_certainty(row: Any) -> str:
 def describe_consequence(row: Mapping[str, Any]) -> str:
     """`row` is one of `consequences`."""
     if row["kind"] == CueKind.PROBE:
-        return f"The scan drew this mark itself. A new image that has one like it may be taken for '{row['class']}'."
+        outcome = "get another class" if row["class"] is None else f"be taken for '{row['class']}'"
+        return f"The scan drew this mark itself. A new image that has one like it may {outcome}."
     if not row["images"]:
         return f"None of the {row['of_images']:,} images has the cue, so their accuracy does not show what it does."
     if row["images"] == row["of_images"]:

@@ -87,6 +87,7 @@ def consequences(run: RunTables, verdicts: Verdicts) -> pd.DataFrame:
                 [found.evidence_class] if pd.notna(found.evidence_class) else (classes or class_names(run.images))[:1]
             )
             images = explained_images(images_for_class(run.images, classes[0]))
+        name: str | None
         if found.label in look_values(images.head(1)) and str(found.evidence_edit) != TRAINING_LOOK_EDIT:
             side = look_side(found.label, run.images, classes_of_look(verdicts, found.label) or classes)
             has_cue, name = images["image_id"].isin(side.image_ids), side.class_name
@@ -94,11 +95,11 @@ def consequences(run: RunTables, verdicts: Verdicts) -> pd.DataFrame:
         else:
             has_cue = holds.loc[images.index, found.label]
             counts = images.loc[has_cue, "class"].value_counts()
-            name = (
-                found.evidence_class
-                if pd.notna(found.evidence_class)
-                else counts.reindex(classes or counts.index, fill_value=0).idxmax()
+            # A probe is in no image, and may disturb the model without favouring any class.
+            commonest = (
+                counts.reindex(classes or counts.index, fill_value=0).idxmax() if classes or len(counts) else None
             )
+            name = found.evidence_class if pd.notna(found.evidence_class) else commonest
         rows.append(row | _accuracies(images, has_cue, name))
     return pd.DataFrame(rows, columns=_COLUMNS)
 
@@ -117,7 +118,7 @@ def _holds(piece: Piece, labels: list[str]) -> pd.DataFrame:
     return pd.DataFrame({label: ids.isin(own) | (label == SURROUNDINGS) for label, own in holders.items()})
 
 
-def _accuracies(images: pd.DataFrame, has_cue: pd.Series, name: str) -> dict[str, Any]:
+def _accuracies(images: pd.DataFrame, has_cue: pd.Series, name: str | None) -> dict[str, Any]:
     correct, is_member = images["correct"].astype(float), images["true_class"] == name
     return {
         "class": name,
