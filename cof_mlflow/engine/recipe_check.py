@@ -23,6 +23,7 @@ _IMAGES = 48
 _FAR_BETTER, _CHANCE = 0.25, 0.01  # A gain in accuracy, and the p-value that it needs.
 _CLEARLY_BETTER = 0.05  # The p-value by which one recipe is recommended over another.
 _EDGE = "Use the framing of the training code: a crop also helps by cutting off a shortcut at the picture's edge."
+_LEAST_DECODED_SIDE = 640
 _USUAL_SIDE, _CROPPED_SHARE = 224, 0.875
 
 
@@ -130,7 +131,7 @@ class _Search:
         for candidate in (settings.model_copy(update=change) for change in changes):
             with suppress(CofError):  # A model need not take every recipe.
                 if self._items and all(candidate != one.settings for one in tried):
-                    classifier = Classifier(self._model, candidate, [self._items[0].load()], self._dataset.classes)
+                    classifier = Classifier(self._model, candidate, [self._items[0].load(_LEAST_DECODED_SIDE)], self._dataset.classes)
                     tried += filter(None, [self.measure(classifier)])
         return sorted(tried, key=lambda one: (-one.accuracy, -one.likelihood))
 
@@ -139,11 +140,14 @@ class _Search:
         orders = self._orders(classifier)
         if not orders or classifier.threshold or not PixelScaling.is_specified(classifier.settings):
             return None
-        prepared, classes = [], []
+        assert isinstance(classifier.preprocessor, TensorPreprocessor)
+        # Each recipe reads the images again, so large photos are decoded only as finely as the model can see them.
+        size, prepared, classes = classifier.preprocessor.size, [], []
+        least_side = max(_LEAST_DECODED_SIDE, 4 * max(size)) if size and not classifier.sees_grain else None
         for item in self._items:
             with suppress(ImageError):  # The run reports such images.
                 if item.true_class in orders[0]:
-                    prepared.append(classifier.preparer(item.load())(None))
+                    prepared.append(classifier.preparer(item.load(least_side))(None))
                     classes.append(item.true_class)
         if len(set(classes)) < 2:
             return None
@@ -152,9 +156,8 @@ class _Search:
         ids = max(orders, key=lambda ids: (given == [ids[name] for name in classes]).sum())
         truth = [ids[name] for name in classes]
         scores = [0 if one.scores is None else one.scores[true] for one, true in zip(answers, truth, strict=True)]
-        assert isinstance(classifier.preprocessor, TensorPreprocessor)
         names = None if classifier.names else list(ids)
-        return _Tried(classifier.settings, classifier.preprocessor.size, given == truth, float(np.mean(scores)), names)
+        return _Tried(classifier.settings, size, given == truth, float(np.mean(scores)), names)
 
     def _orders(self, classifier: Classifier) -> list[dict[str, int]]:
         if classifier.names:
