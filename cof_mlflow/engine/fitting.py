@@ -29,7 +29,7 @@ from cof_mlflow.segmenters.discover.concept import Concept, check_backbone, deco
 from cof_mlflow.segmenters.subject import Subject
 from cof_mlflow.segmenters.subject.learning import guess_subject, subject_scores
 
-_LEARNING_VERSION = 7  # Raise it when the same images would give other concepts.
+_LEARNING_VERSION = 8  # Raise it when the same images would give other concepts.
 
 
 class _Learned(BaseModel):

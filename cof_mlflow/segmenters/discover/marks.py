@@ -83,7 +83,9 @@ class MarkFinder:
             is_of_subject = subject[candidate.patches].mean() >= 0.5 or touches.mean() >= _NEARLY_ALWAYS
             is_distinct = candidate.separation >= _ARTEFACT_SEPARATION
             # What is this distinct is no texture, so the whole of it may be larger, as a row of stitches is.
-            has_shape = _is_small if is_distinct else _is_compact
+            # But what keeps its place at the subject is more likely a side of it.
+            is_side = is_of_subject and steadiness(candidate.patches) >= _STEADY
+            has_shape = _is_small if is_distinct and not is_side else _is_compact
             if (
                 len(self.marks) < limit
                 and candidate.surprise >= _MIN_SURPRISE
