@@ -131,7 +131,9 @@ class _Search:
         for candidate in (settings.model_copy(update=change) for change in changes):
             with suppress(CofError):  # A model need not take every recipe.
                 if self._items and all(candidate != one.settings for one in tried):
-                    classifier = Classifier(self._model, candidate, [self._items[0].load(_LEAST_DECODED_SIDE)], self._dataset.classes)
+                    classifier = Classifier(
+                        self._model, candidate, [self._items[0].load(_LEAST_DECODED_SIDE)], self._dataset.classes
+                    )
                     tried += filter(None, [self.measure(classifier)])
         return sorted(tried, key=lambda one: (-one.accuracy, -one.likelihood))
 
