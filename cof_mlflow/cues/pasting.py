@@ -58,10 +58,15 @@ class MaskedImage:
         `input_side` is the longer side of the model's input, in pixels. The new size is a multiple of a thumbnail's, so
         that looks measure as they do in the original.
         """
-        multiple = math.ceil(max(_MIN_SOURCE_SIDE, _OVERSAMPLING * input_side) / THUMBNAIL_SIDE)
+        multiple = math.ceil(enough_side(input_side) / THUMBNAIL_SIDE)
         if multiple >= detail_scale(self.image):
             return self
         return MaskedImage(_resize(self.image, [multiple * side for side in thumbnail_shape(self.image)]), self.masks)
+
+
+def enough_side(input_side: int) -> int:
+    """The side, in pixels, from which a picture has more detail than a model with this input can see."""
+    return max(_MIN_SOURCE_SIDE, _OVERSAMPLING * input_side)
 
 
 def with_surroundings(masks: rle.MasksByLabel, kept: Collection[str]) -> rle.MasksByLabel:

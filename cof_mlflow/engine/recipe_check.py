@@ -14,6 +14,7 @@ from cof_mlflow.classifiers.loaded_model import LoadedModel
 from cof_mlflow.classifiers.pixel_scaling import SCALINGS, PixelScaling
 from cof_mlflow.classifiers.settings import ClassifierSettings
 from cof_mlflow.classifiers.tensor_preprocessor import ScalingNotStated, TensorPreprocessor
+from cof_mlflow.cues.pasting import enough_side
 from cof_mlflow.datasets.dataset import Dataset, DatasetImage
 from cof_mlflow.engine.class_order import usual_orders
 from cof_mlflow.engine.preflight import true_class_ids
@@ -23,7 +24,6 @@ _IMAGES = 48
 _FAR_BETTER, _CHANCE = 0.25, 0.01  # A gain in accuracy, and the p-value that it needs.
 _CLEARLY_BETTER = 0.05  # The p-value by which one recipe is recommended over another.
 _EDGE = "Use the framing of the training code: a crop also helps by cutting off a shortcut at the picture's edge."
-_LEAST_DECODED_SIDE = 640
 _USUAL_SIDE, _CROPPED_SHARE = 224, 0.875
 
 
@@ -131,9 +131,8 @@ class _Search:
         for candidate in (settings.model_copy(update=change) for change in changes):
             with suppress(CofError):  # A model need not take every recipe.
                 if self._items and all(candidate != one.settings for one in tried):
-                    classifier = Classifier(
-                        self._model, candidate, [self._items[0].load(_LEAST_DECODED_SIDE)], self._dataset.classes
-                    )
+                    example = self._items[0].load(enough_side(0))
+                    classifier = Classifier(self._model, candidate, [example], self._dataset.classes)
                     tried += filter(None, [self.measure(classifier)])
         return sorted(tried, key=lambda one: (-one.accuracy, -one.likelihood))
 
@@ -145,7 +144,7 @@ class _Search:
         assert isinstance(classifier.preprocessor, TensorPreprocessor)
         # Each recipe reads the images again, so large photos are decoded only as finely as the model can see them.
         size, prepared, classes = classifier.preprocessor.size, [], []
-        least_side = max(_LEAST_DECODED_SIDE, 4 * max(size)) if size and not classifier.sees_grain else None
+        least_side = enough_side(max(size)) if size and not classifier.sees_grain else None
         for item in self._items:
             with suppress(ImageError):  # The run reports such images.
                 if item.true_class in orders[0]:
