@@ -40,7 +40,8 @@ def use_scratch(folder: str) -> None:
 
 if __name__ == "__main__":
     start = time.perf_counter()
-    if subprocess.run([sys.executable, *sys.argv[1:]]).returncode and "gate" not in sys.argv:  # A gate may say no.
+    accepted = (0, 1) if "gate" in sys.argv else (0,)  # A gate may say no.
+    if subprocess.run([sys.executable, *sys.argv[1:]]).returncode not in accepted:
         raise SystemExit("The timed command failed.")
     usage = resource.getrusage(resource.RUSAGE_CHILDREN)
     print("", time.perf_counter() - start, usage.ru_utime + usage.ru_stime, usage.ru_maxrss, sep="\n")

@@ -358,6 +358,7 @@ def test_the_model_card_holds_the_test_the_data_and_the_limits_as_text(messy):
     for fact in (messy.finding, messy.test.fingerprint, "89 images", "python:flaky", "stays hidden"):
         assert fact in text
     assert "000007" in messy.warnings[0] and "000007" not in text and "Skipped 1 of 90" in text
+    assert len(messy.warnings) == 2 and "The edit python:flaky failed on 37 segments" in text
     assert percent(cof_table(messy)["when_present"].iloc[0]) in text
 
 

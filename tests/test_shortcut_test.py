@@ -34,7 +34,7 @@ def test_labels_stay_as_typed_through_a_round_trip(tmp_path):
         ("segmentors: [grid]", "unknown option 'segmentors'. Did you mean 'segmenters'"),
         ("edits: [{kind: blur, sgima: 2}]", "edits: unknown option 'sgima'. Did you mean 'sigma'"),
         ("classifier: {preproces: raw}", "classifier: unknown option 'preproces'"),
-        ("classifier: {preprocess: half}", "'symmetric' or 'imagenet', not 'half'"),
+        ("classifier: {preprocess: half}", "'raw', 'unit', 'symmetric' or 'imagenet', not 'half'"),
         ("edits: [hue:lots]", "degrees: Input should be a valid number"),
         ("edits: [fill:plaid]", "'plaid' is no colour"),
         ("edits: [grey:1]", "grey takes no argument"),

@@ -119,7 +119,7 @@ class TestOnACluster:
         read_by_driver, head = set(), S3Object.head
         monkeypatch.setattr(S3Object, "head", lambda self, length: read_by_driver.add(self.path) or head(self, length))
         shared = explain(model, **options | {"data": s3.upload(options["data"])}, spark=spark, no_samples=True)
-        assert len(read_by_driver) <= 4 + 48  # The images that the model and its preprocessing are tried on.
+        assert len(read_by_driver) == 51  # The images that the model and its preprocessing are tried on.
         loads, seen = (Path(name).read_text().split() for name in ("loads.txt", "seen.txt"))
         assert not Path("doomed").exists() and 160 < len(seen) <= 160 + 32
         assert len(set(seen)) >= 2 and loads[0] not in seen  # The driver loads first, and segments nothing.
