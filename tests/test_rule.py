@@ -271,6 +271,18 @@ def test_a_grey_ground_that_the_model_needs_is_a_shortcut_though_one_of_the_back
     assert (found.gate.outcome, found.verdicts["surroundings"]) == ("failed", "shortcut")
 
 
+@pytest.mark.parametrize(("is_needed", "outcome"), [(True, "failed"), (False, "passed")])
+def test_a_texture_that_every_ground_has_is_a_shortcut_if_the_model_needs_it_in_any_colour(is_needed, outcome):
+    images = scenes(np.arange(200) % 2)
+    images[:, 25:, ::2], images[:, 25:, 1::2] = 60, 140
+
+    def model(batch):
+        has_furrows = np.abs(np.diff(batch[:, 29, 8:24, 0].astype(int))).mean(axis=1) > 30
+        return np.eye(2)[np.where(has_furrows | (not is_needed), species_of(batch).clip(0), 0)]
+
+    assert judged(model, images, masked=("animal",)).gate.outcome == outcome
+
+
 @pytest.mark.parametrize("copies", [1, 2, 8])
 @pytest.mark.parametrize(("turned", "outcome"), [(0, "passed"), (12, "inconclusive")])
 def test_a_rare_mark_holds_up_the_gate_until_its_own_copies_are_cleared(copies, turned, outcome):

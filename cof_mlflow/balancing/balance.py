@@ -17,7 +17,7 @@ from cof_mlflow.balancing.subjects import SubjectGuard
 from cof_mlflow.balancing.tones import ToneCurves
 from cof_mlflow.core.schema import BACKDROP_EDIT
 from cof_mlflow.core.segment import SURROUNDINGS, segment_of
-from cof_mlflow.cues.erasing import on_backdrop
+from cof_mlflow.cues.erasing import as_clouds, as_negative
 from cof_mlflow.cues.looks import LOOKS
 from cof_mlflow.cues.pasting import MaskedImage, give
 from cof_mlflow.cues.probes.overlay import Probe
@@ -123,7 +123,8 @@ class Balancer:
         """One of the ways in which the trials take the cue away, and the picture after it."""
         name = str(rng.choice([*self._editor.names_for(label), *[BACKDROP_EDIT] * (label == SURROUNDINGS)]))
         if name == BACKDROP_EDIT:
-            return name, on_backdrop(image, place.region, the_other_way=rng.random() < 0.5).onto(image)
+            patch = as_clouds(image, place.region, rng) if rng.random() < 0.5 else as_negative(image, place.region)
+            return name, patch.onto(image)
         segment, number = segment_of(label, place.region), int(rng.integers(2**31))
         return name, self._editor.apply(name, image, segment, place.recipient.image_id, number)
 

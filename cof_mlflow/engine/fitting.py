@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import BaseModel
 
 from cof_mlflow._util.disk_cache import read_entry, write_entry
@@ -125,6 +126,12 @@ def read_features(backbone: Backbone, items: list[DatasetImage], activity: str) 
     return list(features), np.stack(list(features.values()))
 
 
+def class_numbers(items: list[DatasetImage]) -> NDArray[np.intp]:
+    """Each image's true class as a number from 0, or -1 if it has none."""
+    numbers = {name: number for number, name in enumerate(sorted({item.true_class or "" for item in items} - {""}))}
+    return np.array([numbers.get(item.true_class or "", -1) for item in items])
+
+
 def _learn(
     items: list[DatasetImage], features: Features, kind: Discover, subject: Subject | None, guesses: bool, seed: int
 ) -> _Learned:
@@ -145,7 +152,6 @@ def _learn(
         return np.take(is_subject, np.argmax([one.scores(features) for one in kind.concepts], axis=0))
 
     check_backbone(kind.concepts, features[0])
-    numbers = {name: number for number, name in enumerate(sorted({item.true_class or "" for item in items} - {""}))}
-    classes = np.array([numbers.get(item.true_class or "", -1) for item in items])
+    classes = class_numbers(items)
     learned.concepts = learn_concepts(features, classes, kind.concepts, find_subject, rng_for(seed, "concepts"))
     return learned

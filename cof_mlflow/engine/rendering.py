@@ -7,7 +7,7 @@ from cof_mlflow.config.shortcut_test import ShortcutTest, expected_labels
 from cof_mlflow.core.recipe import Recipe
 from cof_mlflow.core.schema import INPAINT_EDIT, OTHER_BACKDROP_EDIT, Role
 from cof_mlflow.core.segment import SURROUNDINGS, segment_of
-from cof_mlflow.cues.erasing import inpainted, on_backdrop
+from cof_mlflow.cues.erasing import as_clouds, as_negative, inpainted
 from cof_mlflow.cues.looks import LOOKS
 from cof_mlflow.cues.looks.compression import COMPRESSION
 from cof_mlflow.cues.moved_mask import moved
@@ -71,7 +71,9 @@ class Renderer:
             region = image.region(label)
             if recipe.edit == INPAINT_EDIT:
                 return region, inpainted(image.image, region)
-            return region, on_backdrop(image.image, region, the_other_way=recipe.edit == OTHER_BACKDROP_EDIT)
+            if recipe.edit == OTHER_BACKDROP_EDIT:
+                return region, as_clouds(image.image, region, rng_for(self._seed, recipe.image_id, recipe.edit))
+            return region, as_negative(image.image, region)
         if recipe.role == Role.SWAP:
             return swap(label, image, source)
         donor = source if recipe.role == Role.TRANSPLANT else self._load_source(str(recipe.donor_id))

@@ -13,12 +13,12 @@ from cof_mlflow._util.log import logger
 from cof_mlflow._util.progress import progress
 from cof_mlflow.config.shortcut_test import ShortcutTest, discover_of, expected_labels, with_subject
 from cof_mlflow.datasets.dataset import Dataset, DatasetImage
-from cof_mlflow.engine.fitting import backbone_of, read_features
+from cof_mlflow.engine.fitting import backbone_of, class_numbers, distinct_sample, read_features
 from cof_mlflow.imaging import rle
 from cof_mlflow.segmenters.discover.backbone import Backbone
 from cof_mlflow.segmenters.discover.concept import encode_detector
 from cof_mlflow.segmenters.masks.index import ReadSegments
-from cof_mlflow.segmenters.subject.learning import learn_subject
+from cof_mlflow.segmenters.subject.learning import GUESSED_IMAGES, guess_subject, learn_subject
 from cof_mlflow.segmenters.subject.mask_files import joined_mask, read_subject_masks, subject_labels
 from cof_mlflow.segmenters.subject.masking import pair_digest
 
@@ -57,7 +57,7 @@ def fit_subject(test: ShortcutTest, dataset: Dataset) -> ShortcutTest:
         pairs = {pair_digest(drawn[item].image_digest, mask["counts"]) for item, mask in masks.items()}
         update = {"labels": labels, "files_digest": path_digest(subject.path), "pairs": " ".join(sorted(pairs))}
     if discover_of(test) or len(masks) < len(dataset.items) or "pairs" in update:
-        update |= _learned(dict(islice(masks.items(), _MOST_LEARNED)), backbone_of(test))
+        update |= _learned(dict(islice(masks.items(), _MOST_LEARNED)), dataset, test)
     return with_subject(test, subject.model_copy(update=update))
 
 
@@ -128,9 +128,17 @@ def _looks_inverted(mask: dict[str, Any]) -> bool:
     return bool(pixels[np.ix_([0, -1], [0, -1])].sum() >= 3 and border.mean() > 0.5)
 
 
-def _learned(masks: dict[DatasetImage, dict[str, Any]], settings: dict[str, Any]) -> dict[str, Any]:
-    items, features = read_features(
-        Backbone(settings["backbone"], settings["revision"]), list(masks), "Learning the subject"
-    )
-    detector = learn_subject(features, (rle.region(masks[item]).mask for item in items))
+def _learned(masks: dict[DatasetImage, dict[str, Any]], dataset: Dataset, test: ShortcutTest) -> dict[str, Any]:
+    """The masks of some classes miss parts of another's subject, which would then count against the surroundings.
+
+    So where a class has no mask, the guess helps.
+    """
+    settings, guess = backbone_of(test), None
+    backbone, activity = Backbone(settings["backbone"], settings["revision"]), "Learning the subject"
+    sample = distinct_sample(dataset, GUESSED_IMAGES, test.seed)
+    if {item.true_class for item in sample} - {item.true_class for item in masks}:
+        sample, features = read_features(backbone, sample, activity)
+        guess = guess_subject(features, np.zeros_like(features[:, 0, :, 0], bool), class_numbers(sample))
+    items, features = read_features(backbone, list(masks), activity)
+    detector = learn_subject(features, (rle.region(masks[item]).mask for item in items), guess)
     return settings | {"detector": encode_detector(detector)}

@@ -16,7 +16,7 @@ from cof_mlflow.segmenters.discover.whitening import unit
 from cof_mlflow.segmenters.pretrained import Floats
 
 _LAST_BLOCK_WEIGHT = 0.6  # The middle block follows an outline better, and the last one knows better what a thing is.
-_GUESSED_IMAGES, _NEAREST_ON_BORDER = 100, 12
+GUESSED_IMAGES, _NEAREST_ON_BORDER = 100, 12
 _SURELY_SUBJECT, _SURELY_NOT = 0.12, 0.55  # The shares of a picture's patches that the first guess labels.
 _GROWTH_STEPS, _SURE_SCORES = 5, (0.25, 0.6)
 _TIGHTENING = 0.12  # A halo of scenery around the subject would hide a shortcut, so a guess errs on the small side.
@@ -43,7 +43,7 @@ def guess_subject(features: Features, marks: Mask, classes: NDArray[np.intp]) ->
     In a close-up the subject is the border too. So the guess starts from the half of each class's pictures in which
     something stands out most, and then grows over all that resembles what it has.
     """
-    features, marks, classes = features[:_GUESSED_IMAGES], marks[:_GUESSED_IMAGES], classes[:_GUESSED_IMAGES]
+    features, marks, classes = features[:GUESSED_IMAGES], marks[:GUESSED_IMAGES], classes[:GUESSED_IMAGES]
     last, border = unit(features[:, LAST].astype(np.float32)), border_patches(features.shape[2])
     likeness = np.sort(last @ last[:, border].transpose(0, 2, 1))[..., -_NEAREST_ON_BORDER:].mean(axis=2)
     ranks = np.where(marks, np.inf, likeness).argsort(axis=1).argsort(axis=1) / features.shape[2]
@@ -63,11 +63,19 @@ def guess_subject(features: Features, marks: Mask, classes: NDArray[np.intp]) ->
     return detector
 
 
-def learn_subject(features: Features, masks: Iterable[Mask]) -> Floats:
-    """The detector that best gives the share of each patch that lies in its image's mask."""
+def learn_subject(features: Features, masks: Iterable[Mask], guess: Floats | None = None) -> Floats:
+    """The detector that best gives the share of each patch that lies in its image's mask.
+
+    A `guess` stands in for what the masks do not show. It counts only as far as it agrees with them.
+    """
     grid = (math.isqrt(features.shape[2]),) * 2
     shares = [cv2.resize(mask.astype(np.float32), grid, interpolation=cv2.INTER_AREA).ravel() for mask in masks]
-    return _ridge(np.concatenate(_rows(features)), np.concatenate(shares), _MASK_PENALTY)
+    rows, targets = np.concatenate(_rows(features)), np.concatenate(shares)
+    if guess is None:
+        return _ridge(rows, targets, _MASK_PENALTY)
+    guessed = rows @ guess[:-1] + guess[-1]
+    agreement = _ridge(guessed[:, None], targets, _MASK_PENALTY)[0].clip(0, 1)
+    return agreement * guess + _ridge(rows, targets - agreement * guessed, _MASK_PENALTY)
 
 
 class ClickLearner:
