@@ -24,13 +24,21 @@ from cof_mlflow.core.segment import CueKind
 from cof_mlflow.datasets.dataset import Dataset, DatasetImage
 from cof_mlflow.edits.inpaint import Inpaint
 from cof_mlflow.imaging.region import Mask
-from cof_mlflow.segmenters.discover import Discover
+from cof_mlflow.segmenters.discover import Discover, colours
 from cof_mlflow.segmenters.discover.backbone import Backbone, Features
-from cof_mlflow.segmenters.discover.concept import Concept, check_backbone, decode_detectors, encode_detector
+from cof_mlflow.segmenters.discover.concept import (
+    Concept,
+    check_backbone,
+    decode_detectors,
+    encode_colours,
+    encode_detector,
+)
+from cof_mlflow.segmenters.discover.masks import concept_masks
 from cof_mlflow.segmenters.subject import Subject
 from cof_mlflow.segmenters.subject.learning import guess_subject, subject_scores
 
-_LEARNING_VERSION = 8  # Raise it when the same images would give other concepts.
+_LEARNING_VERSION = 9  # Raise it when the same images would give other concepts.
+_COPIES_FOR_COLOURS = 40
 
 
 class _Learned(BaseModel):
@@ -102,9 +110,26 @@ def _learned(kind: Discover, subject: Subject | None, guesses: bool, dataset: Da
     known = [one.model_dump() for one in kind.concepts], subject and subject.identity(), guesses
     if stored := read_entry("concepts", key := digest(backbone.identity, _LEARNING_VERSION, known, sample, seed)):
         return _Learned.model_validate_json(stored)
-    learned = _learn(*read_features(backbone, items, "Learning concepts"), kind, subject, guesses, seed)
+    items, features = read_features(backbone, items, "Learning concepts")
+    learned = _learn(items, features, kind, subject, guesses, seed)
+    learned.concepts = [
+        _with_colours(one, items, features, backbone) if one.layer == "mark" else one for one in learned.concepts
+    ]
     write_entry("concepts", key, learned.model_dump_json().encode())
     return learned
+
+
+def _with_colours(mark: Concept, items: list[DatasetImage], features: Features, backbone: Backbone) -> Concept:
+    """The mark with its colours, if a mask that is trimmed to those still carries all of it."""
+    has_mark, copies = np.array([mark.scores(one).max() > 0 for one in features]), []
+    for index in np.flatnonzero(has_mark)[:_COPIES_FOR_COLOURS]:
+        picture = colours.as_square(items[index].load(colours.SIDE))
+        copies += [colours.Copy(picture, one.mask) for one in concept_masks(picture, features[index], [mark])]
+    learned = colours.learn_colours(copies)
+    unmarked = (colours.as_square(items[index].load(colours.SIDE)) for index in np.flatnonzero(~has_mark))
+    if colours.carries_mark(learned, copies, unmarked, lambda picture: mark.scores(backbone.features(picture))):
+        return mark.model_copy(update={"colours": encode_colours(learned)})
+    return mark
 
 
 def distinct_sample(dataset: Dataset, size: int, seed: int) -> list[DatasetImage]:

@@ -11,8 +11,12 @@ from cof_mlflow._util.errors import CofError
 from cof_mlflow._util.hashing import digest
 from cof_mlflow._util.settings import Settings
 from cof_mlflow.core.segment import CueKind
+from cof_mlflow.imaging.region import Mask
 from cof_mlflow.segmenters.discover.backbone import LAST, MIDDLE, Features
 from cof_mlflow.segmenters.pretrained import Floats
+
+COLOUR_LEVELS = 16  # For each channel.
+_DAMAGED = "what was learned is damaged. Write the file again with `cof review` or `cof subject`"
 
 
 class Concept(Settings):
@@ -25,6 +29,14 @@ class Concept(Settings):
     candidates: int = Field(default=1, ge=1)  # From how many it was chosen for going with a true class.
     # Each is a linear score of a patch's features, as `encode_detector` writes it. The highest score counts.
     detectors: list[str] = Field(min_length=1)
+    colours: str | None = None  # A mark's, as `encode_colours` writes them. Without them its masks stay coarse.
+
+    @field_validator("colours")
+    @classmethod
+    def _check_colours(cls, colours: str | None) -> str | None:
+        with suppress(ValueError):
+            return colours and encode_colours(decode_colours(colours))
+        raise ValueError(_DAMAGED)
 
     @field_validator("detectors")
     @classmethod
@@ -51,7 +63,7 @@ def check_detectors(detectors: list[str]) -> list[str]:
     with suppress(ValueError):
         if np.isfinite(decode_detectors(detectors)).all():
             return detectors
-    raise ValueError("what was learned is damaged. Write the file again with `cof review` or `cof subject`")
+    raise ValueError(_DAMAGED)
 
 
 def check_backbone(concepts: list[Concept], features: Features) -> None:
@@ -67,3 +79,12 @@ def encode_detector(detector: Floats) -> str:
 def decode_detectors(detectors: list[str]) -> Floats:
     """A column for each."""
     return np.stack([np.frombuffer(b64decode(text), "<f2") for text in detectors], axis=1).astype(np.float32)
+
+
+def encode_colours(colours: Mask) -> str:
+    """A bit for each level of red, green and blue, as base64."""
+    return b64encode(np.packbits(colours).tobytes()).decode()
+
+
+def decode_colours(text: str) -> Mask:
+    return np.unpackbits(np.frombuffer(b64decode(text), np.uint8)).reshape([COLOUR_LEVELS] * 3).view(bool)

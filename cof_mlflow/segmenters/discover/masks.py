@@ -12,7 +12,8 @@ from cof_mlflow.core.segment import Segment
 from cof_mlflow.imaging.guided_filter import GuidedFilter
 from cof_mlflow.imaging.region import Mask, RGBImage
 from cof_mlflow.segmenters.discover.backbone import Features
-from cof_mlflow.segmenters.discover.concept import Concept
+from cof_mlflow.segmenters.discover.colours import SIDE, Copy, as_square, trimmed
+from cof_mlflow.segmenters.discover.concept import Concept, decode_colours
 from cof_mlflow.segmenters.discover.grid import spread, widened
 from cof_mlflow.segmenters.pretrained import Floats
 
@@ -38,11 +39,15 @@ def concept_masks(image: RGBImage, features: Features, concepts: Sequence[Concep
         if concept.layer == "added scenery" and np.mean(scores[index] > 0) >= _MIN_SCENERY:
             owners[guided(_enlarged(ndimage.gaussian_filter(scores[index], _SMOOTHING))) > 0] = index
     # The earliest mark is painted last, so that one from a later fit never takes its pixels.
+    owners = _resized(owners, (SIDE, SIDE))
     for index, concept in reversed(list(enumerate(concepts))):
         if concept.layer == "mark" and scores[index].max() > 0:
-            owners[_mark_mask(scores[index], guided)] = index
+            mask = _resized(_mark_mask(scores[index], guided).view(np.uint8), (SIDE, SIDE)) > 0
+            if concept.colours:
+                mask = trimmed(Copy(as_square(image), mask), decode_colours(concept.colours))
+            owners[mask] = index
 
-    full_size = cv2.resize(owners, image.shape[1::-1], interpolation=cv2.INTER_NEAREST_EXACT)
+    full_size = _resized(owners, image.shape[1::-1])
     segments = (Segment(concepts[index].label, full_size == index) for index in np.unique(owners[owners >= 0]))
     return [segment for segment in segments if segment.area]
 
@@ -82,3 +87,7 @@ def _without_specks(owners: NDArray[np.intp]) -> NDArray[np.intp]:
 
 def _enlarged(plane: Floats) -> Floats:
     return cv2.resize(plane, (_SIDE, _SIDE))
+
+
+def _resized(plane: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
+    return cv2.resize(plane, size, interpolation=cv2.INTER_NEAREST_EXACT)

@@ -1,0 +1,76 @@
+"""Learns a mark's colours, by which its coarse mask is trimmed to the mark itself.
+
+A mask that is drawn from patches is several times as large as its mark. Pasting it would bring a piece of the donor's
+subject along, and that sways a sound model.
+"""
+
+from collections.abc import Callable, Iterable
+from itertools import islice
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+from scipy import ndimage
+
+from cof_mlflow.imaging.region import Mask, RGBImage
+from cof_mlflow.segmenters.discover.concept import COLOUR_LEVELS
+from cof_mlflow.segmenters.pretrained import Floats
+
+SIDE = 256  # The pictures and masks here are squares with this side.
+_RING, _GAP, _MARGIN = 16, 2, 2  # In pixels.
+_SMOOTHING = 0.4  # In levels of a channel.
+_TIMES_AS_COMMON = 2
+_LEAST_KEPT = 0.2  # Of a coarse mask. A copy with fewer of the usual colours has others, and keeps its whole mask.
+_TRIED, _LEAST_FOUND = 8, 0.9
+
+
+class Copy(NamedTuple):
+    picture: RGBImage
+    mask: Mask  # The coarse one.
+
+
+def learn_colours(copies: Iterable[Copy]) -> Mask:
+    """For each colour, whether the mark may have it: it is commoner in the masks than around them, or was not seen."""
+    within, around = np.zeros((2, *[COLOUR_LEVELS] * 3))
+    for picture, mask in copies:
+        for shares, pixels in ((within, mask), (around, _widened(mask, _RING) & ~mask)):
+            np.add.at(shares, _levels(picture[pixels]), 1 / max(1, pixels.sum()))
+    within, around = (ndimage.gaussian_filter(shares, _SMOOTHING, mode="nearest") for shares in (within, around))
+    return np.asarray(within >= _TIMES_AS_COMMON * around)
+
+
+def trimmed(copy: Copy, colours: Mask) -> Mask:
+    mask = _in_colours(copy, colours)
+    return mask if mask.sum() >= _LEAST_KEPT * copy.mask.sum() else copy.mask
+
+
+def carries_mark(
+    colours: Mask, copies: Iterable[Copy], unmarked: Iterable[RGBImage], score: Callable[[RGBImage], Floats]
+) -> bool:
+    """Whether the detector finds about as much of the mark after pasting trimmed masks as after pasting coarse ones.
+
+    It does not if the mark is translucent, or has a faint part. `score` gives the score of each of a picture's patches.
+    """
+    found = np.zeros(2)
+    for copy, recipient in islice(zip(copies, unmarked, strict=False), _TRIED):
+        masks = copy.mask, _in_colours(copy, colours)
+        found += [score(np.where(mask[..., None], copy.picture, recipient)).clip(0).sum() for mask in masks]
+    return bool(found[1] > _LEAST_FOUND * found[0])
+
+
+def as_square(image: RGBImage) -> RGBImage:
+    return cv2.resize(image, (SIDE, SIDE), interpolation=cv2.INTER_AREA)
+
+
+def _in_colours(copy: Copy, colours: Mask) -> Mask:
+    own = colours[_levels(copy.picture)] & copy.mask
+    without_gaps = ~_widened(~_widened(own, _GAP), _GAP)
+    return _widened(without_gaps, _MARGIN) & copy.mask
+
+
+def _levels(pixels: RGBImage) -> tuple[np.ndarray, ...]:
+    return tuple(np.moveaxis(pixels // (256 // COLOUR_LEVELS), -1, 0))
+
+
+def _widened(mask: Mask, radius: int) -> Mask:
+    return np.asarray(cv2.dilate(mask.view(np.uint8), np.ones((2 * radius + 1,) * 2, np.uint8)) > 0)
