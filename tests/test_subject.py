@@ -21,6 +21,7 @@ from cof_mlflow.cues.naming.places import usual_place
 from cof_mlflow.datasets import open_dataset
 from cof_mlflow.engine.subject_from_masks import fit_subject
 from cof_mlflow.imaging import rle
+from cof_mlflow.segmenters.subject.learning import learn_subject, subject_scores
 
 ANIMAL = np.zeros((SIDE, SIDE), bool)
 ANIMAL[15:33, 15:33] = True
@@ -140,6 +141,23 @@ def test_given_masks_are_used_as_they_are_teach_the_rest_and_serve_later_version
     assert second.test.fingerprint == first.test.fingerprint and "kept with the model" in second._repr_html_()
     client.delete_run(first.run_id)
     assert scan(f"models:/{name}/2", photos, **options).test.subject.source == "guess"
+
+
+def test_the_guess_covers_a_class_without_masks_only_as_far_as_it_agrees_with_the_masks():
+    rng, (cow, sheep, grass) = np.random.default_rng(0), np.eye(3, 16)
+    mask = np.pad(np.ones((4, 4), bool), 2)
+
+    def features(*animals):
+        patches = np.stack([np.where(mask.reshape(-1, 1), animal, grass) for animal in animals])[:, None]
+        return (patches + rng.normal(0, 0.05, (len(animals), 2, 64, 16))).astype(np.float32)
+
+    def scores(detector, animal):
+        return subject_scores(features(animal), detector)[0][mask.ravel()].mean()
+
+    good_guess, cows = learn_subject(features(cow, sheep), [mask] * 2), features(cow, cow, cow)
+    alone, helped, misled = (learn_subject(cows, [mask] * 3, guess) for guess in (None, good_guess, -good_guess))
+    assert scores(helped, sheep) > 0.8 > scores(alone, sheep) and scores(helped, grass) < 0.2
+    assert misled == pytest.approx(alone)
 
 
 def test_with_a_mask_for_every_image_no_backbone_is_needed(name):
