@@ -124,9 +124,11 @@ def test_cached_weights_are_used_behind_a_proxy_that_refuses_the_hub(backbone, t
     assert done.stdout == "(2, 256, 48)\n" and "HF_HUB_OFFLINE=1" in done.stderr
 
 
-def test_a_manifest_with_absolute_paths_leaves_them_out_of_a_private_run(data, model, tmp_path, client):
+def test_a_manifest_with_absolute_paths_leaves_them_out_of_a_private_run(data, model, tmp_path, client, cof):
     (tmp_path / "lists").mkdir()
     pd.DataFrame({"path": sorted(data.glob("*/*"))}).to_csv("lists/all.csv", index=False)
     run = explain(model, "lists/all.csv", **PLANTED, no_samples=True)
     assert files_that_hold(tmp_path.parent.name, run, client) == ["locations.json"]
     assert show(run.run_id, "red/0.png") is not None
+    listed = json.loads(cof("images", run.run_id, "--format", "json")[1])
+    assert [row["path"] for row in listed] == list(map(str, sorted(data.glob("*/*"))))

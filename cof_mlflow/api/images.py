@@ -53,7 +53,7 @@ def list_images(run: str | Explanation, **options: Unpack[ImagesOptions]) -> pd.
     for column, rows in (("labels", held), ("flipped", flips)):
         by_image = rows.groupby("image_id")["label"].agg(list)
         table[column] = [by_image.get(image_id, []) for image_id in table["image_id"]]
-    table = table.assign(path=_paths(stored.summary.data_location, table["image_id"]), split="held out")
+    table = table.assign(path=_paths(stored, stored.summary.data_location, table["image_id"]), split="held out")
     regions = [label for label in labels if label not in stored.test.looks]
     if options["train"] is not None and (options["flipped"] or not regions):
         raise CofError("--train lists the training images that have a region, so it needs --label and no --flipped.")
@@ -65,10 +65,16 @@ def list_images(run: str | Explanation, **options: Unpack[ImagesOptions]) -> pd.
     )
 
 
-def _paths(location: str, image_ids: pd.Series) -> list[str | None]:
-    """An id is a path from the folder or from the manifest, unless the image is held as bytes."""
-    root = Path(location).parent if Path(location).is_file() else Path(location)
-    return [str(file) if (file := root / name).is_file() else None for name in image_ids]
+def _paths(stored: StoredRun, location: str, image_ids: pd.Series) -> list[str | None]:
+    """An id is a path from the folder or from the manifest, unless the image is held as bytes.
+
+    In a private run, a manifest's absolute paths were cut to start at their common folder.
+    """
+    is_manifest = Path(location).is_file()
+    roots = [Path(location).parent if is_manifest else Path(location)]
+    if is_manifest and stored.summary.private and (common := open_data(location, stored.test, reads=()).common_folder):
+        roots.insert(0, common)
+    return [next((str(root / name) for root in roots if (root / name).is_file()), None) for name in image_ids]
 
 
 def _training_holders(stored: StoredRun, labels: list[str], data: DataLike | None) -> pd.DataFrame:
@@ -88,7 +94,7 @@ def _training_holders(stored: StoredRun, labels: list[str], data: DataLike | Non
         images = segments.drop_duplicates("image_id")
     held = segments[segments["label"].isin(labels)].groupby("image_id")["label"].agg(lambda own: sorted(set(own)))
     table = images[["image_id", "true_class"]].merge(held.rename("labels").reset_index())
-    paths = _paths(str(location), table["image_id"].str.removeprefix(TRAINING_PREFIX))
+    paths = _paths(stored, str(location), table["image_id"].str.removeprefix(TRAINING_PREFIX))
     return table.assign(flipped=[[] for _ in table.index], path=paths, split="training")
 
 

@@ -181,12 +181,18 @@ class Dataset:
     def with_window(self, window: Window | None) -> Self:
         return replace(self, items=[replace(item, window=window) for item in self.items]) if window else self
 
+    @property
+    def common_folder(self) -> Path | None:
+        """The folder that holds all images whose ids are absolute paths, as a manifest's may be."""
+        folders = [path.parent for item in self.items if (path := PurePath(item.image_id)).is_absolute()]
+        return Path(os.path.commonpath(folders)) if folders else None
+
     def without_folders_in_ids(self) -> Self:
-        """A manifest's absolute paths are its ids. These start at their common folder."""
-        if not (absolute := {item.image_id for item in self.items if PurePath(item.image_id).is_absolute()}):
+        """Ids that are absolute paths are cut to start at their common folder."""
+        if (root := self.common_folder) is None:
             return self
-        root = os.path.commonpath([PurePath(one).parent for one in absolute])
-        ids = {one: PurePath(one).relative_to(root).as_posix() for one in absolute}
+        paths = {item.image_id: PurePath(item.image_id) for item in self.items}
+        ids = {name: path.relative_to(root).as_posix() for name, path in paths.items() if path.is_absolute()}
         items = [replace(item, image_id=ids.get(item.image_id, item.image_id)) for item in self.items]
         return self.of(items, name=self.name, location=self.location, files=self.files)
 
