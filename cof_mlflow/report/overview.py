@@ -12,6 +12,7 @@ from cof_mlflow.cues.probes import PROBE_PREFIX
 from cof_mlflow.engine.compute import RunResults
 from cof_mlflow.evidence.verdict import BLOCKING_GAPS, CLEARING, CONCERNS, FINDINGS, Verdict
 from cof_mlflow.report.finding import NO_EVIDENCE, Conclusion
+from cof_mlflow.report.formats import percent
 from cof_mlflow.report.summary import OverviewRow
 from cof_mlflow.report.wording import count, describe_condition, is_true, rounded_up, sway
 
@@ -32,9 +33,8 @@ def answer(model: str, run: RunResults, conclusion: Conclusion) -> str:
         )
     if "cof_accuracy" not in run.metrics:
         return f"{model} {opening}."
-    accuracy = (
-        f"On {count(run.metrics['cof_images'], 'image')} it is right {run.metrics['cof_accuracy']:.0%} of the time"
-    )
+    share = percent(run.metrics["cof_accuracy"]).replace(".0%", "%")
+    accuracy = f"On {count(run.metrics['cof_images'], 'image')} it is right {share} of the time"
     conditions = run.conditions
     elsewhere = conditions.loc[(conditions["condition"] == OTHER_SURROUNDINGS) & (conditions["high"] < 0), "accuracy"]
     if SURROUNDINGS in run.verdicts.named(*FINDINGS) and len(elsewhere):
