@@ -5,9 +5,11 @@ import pytest
 from pydantic import ValidationError
 from sklearn.datasets import load_sample_image
 
+from cof_mlflow import ShortcutTest
 from cof_mlflow.segmenters.discover import Discover
 from cof_mlflow.segmenters.discover.colours import SIDE, Copy, carries_mark, learn_colours, trimmed
 from cof_mlflow.segmenters.discover.concept import Concept, decode_colours, encode_colours, encode_detector
+from cof_mlflow.tracking.upgrade import short_test_identity
 
 PHOTO, MAGENTA = load_sample_image("china.jpg"), (255, 0, 255)
 CROSS, COARSE, PLATE = np.zeros((3, SIDE, SIDE), bool)
@@ -34,6 +36,19 @@ def test_a_cross_keeps_all_of_its_pixels_and_loses_the_photo_between_its_arms():
     for picture in crops(1):
         mask = trimmed(with_cross(picture), colours)
         assert mask[CROSS].all() and mask.sum() < COARSE.sum() / 2
+
+
+@pytest.mark.parametrize("content", [np.s_[80:120, 80:120], np.s_[60:140, 94:106]], ids=["hole", "band"])
+def test_what_a_tag_holds_stays_in_its_mask_though_the_photos_have_that_colour(content):
+    def tagged(picture):
+        marked = np.where(PLATE[..., None], np.uint8(MAGENTA), picture)
+        marked[content] = picture[content]
+        return Copy(marked, COARSE)
+
+    colours = learn_colours(map(tagged, crops(0)))
+    for picture in crops(1):
+        mask = trimmed(tagged(picture), colours)
+        assert mask[PLATE].all() and mask.sum() < COARSE.sum()
 
 
 def test_a_copy_in_a_colour_of_the_photos_keeps_its_whole_mask():
@@ -70,3 +85,5 @@ def test_only_a_concept_that_has_colours_has_them_in_its_identity():
     kinds = (Discover(name="discover", concepts=[concept(colours=one)]) for one in (None, colours))
     without, with_them = (kind.identity()["concepts"][0] for kind in kinds)
     assert with_them == without | {"colours": colours} and "colours" not in without
+    test = ShortcutTest(segmenters=Discover(name="discover", concepts=[concept()]))
+    assert short_test_identity(test)["segmenters"][0]["concepts"] == [concept().model_dump(exclude_defaults=True)]

@@ -41,11 +41,7 @@ class Discover(SegmenterKind):
         return self.model_copy(update={"revision": commit_of(self.backbone, self.revision)})
 
     def identity(self) -> dict[str, Any]:
-        """A concept without colours has the identity that it has in the runs which are stored without them."""
         settings = super().identity()
-        for concept in settings["concepts"]:
-            if not concept["colours"]:
-                del concept["colours"]
         return {key: settings[key] for key in settings.keys() - {"sample", "suggest_names", "fitted_on"}}
 
     def build(self) -> Segmenter:

@@ -18,6 +18,7 @@ from cof_mlflow.segmenters.pretrained import Floats
 
 SIDE = 256  # The pictures and masks here are squares with this side.
 _RING, _GAP, _MARGIN = 16, 2, 2  # In pixels.
+_HALF_PATCH, _LEAST_PIECE = 8, 0.1  # A smaller share of what has the mark's colours is a speck of the photo.
 _SMOOTHING = 0.4  # In levels of a channel.
 _TIMES_AS_COMMON = 2
 _LEAST_KEPT = 0.2  # Of a coarse mask. A copy with fewer of the usual colours has others, and keeps its whole mask.
@@ -63,9 +64,15 @@ def as_square(image: RGBImage) -> RGBImage:
 
 
 def _in_colours(copy: Copy, colours: Mask) -> Mask:
-    own = colours[_levels(copy.picture)] & copy.mask
-    without_gaps = ~_widened(~_widened(own, _GAP), _GAP)
-    return _widened(without_gaps, _MARGIN) & copy.mask
+    """Holes and gaps stay in the mask. The detector would not miss them, and what they show may be the very cue."""
+    own = _closed(colours[_levels(copy.picture)] & copy.mask, _GAP)
+    pieces, _ = ndimage.label(own)
+    large = own & (np.bincount(pieces.ravel()) >= _LEAST_PIECE * own.sum())[pieces]
+    return _widened(ndimage.binary_fill_holes(own | _closed(large, _HALF_PATCH)), _MARGIN) & copy.mask
+
+
+def _closed(mask: Mask, radius: int) -> Mask:
+    return ~_widened(~_widened(mask, radius), radius)
 
 
 def _levels(pixels: RGBImage) -> tuple[np.ndarray, ...]:

@@ -2,10 +2,10 @@
 
 from base64 import b64decode, b64encode
 from contextlib import suppress
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
-from pydantic import Field, field_validator
+from pydantic import Field, SerializerFunctionWrapHandler, field_validator, model_serializer
 
 from cof_mlflow._util.errors import CofError
 from cof_mlflow._util.hashing import digest
@@ -30,6 +30,11 @@ class Concept(Settings):
     # Each is a linear score of a patch's features, as `encode_detector` writes it. The highest score counts.
     detectors: list[str] = Field(min_length=1)
     colours: str | None = None  # A mark's, as `encode_colours` writes them. Without them its masks stay coarse.
+
+    @model_serializer(mode="wrap")
+    def _without_empty_colours(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """Such a concept must keep the hash that it has in the runs which are stored without the key."""
+        return {key: value for key, value in dump(self).items() if key != "colours" or value}
 
     @field_validator("colours")
     @classmethod
