@@ -150,6 +150,12 @@ def test_masks_as_users_save_them_are_read_as_clean_ones(form, fit, said):
     assert said["warning"] == [] and "covers 14% of a picture" in said["info"][0]
 
 
+def test_a_class_without_a_mask_is_named(fit, said):
+    pngs(ANIMAL, names=["red/000", "red/002", "red/004"])
+    fit()
+    assert any("No mask shows the subject of" in line and "blue" in line for line in said["warning"])
+
+
 def test_a_soft_outline_lies_where_it_is_half_white(fit):
     pngs(Image.fromarray(WHITE).filter(ImageFilter.GaussianBlur(1)))
     assert all((mask ^ ANIMAL).sum() <= 4 for mask in decoded(fit()))

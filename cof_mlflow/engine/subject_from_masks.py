@@ -1,7 +1,6 @@
 """Learns the subject from the masks that a user has drawn for a few images."""
 
 import math
-from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,7 +11,7 @@ from cof_mlflow._util.hashing import array_digest, digest, path_digest
 from cof_mlflow._util.log import logger
 from cof_mlflow._util.progress import progress
 from cof_mlflow.config.shortcut_test import ShortcutTest, discover_of, expected_labels, with_subject
-from cof_mlflow.datasets.dataset import Dataset, DatasetImage
+from cof_mlflow.datasets.dataset import Dataset, DatasetImage, count_classes
 from cof_mlflow.engine.fitting import backbone_of, class_numbers, distinct_sample, read_features
 from cof_mlflow.imaging import rle
 from cof_mlflow.segmenters.discover.backbone import Backbone
@@ -57,7 +56,7 @@ def fit_subject(test: ShortcutTest, dataset: Dataset) -> ShortcutTest:
         pairs = {pair_digest(drawn[item].image_digest, mask["counts"]) for item, mask in masks.items()}
         update = {"labels": labels, "files_digest": path_digest(subject.path), "pairs": " ".join(sorted(pairs))}
     if discover_of(test) or len(masks) < len(dataset.items) or "pairs" in update:
-        update |= _learned(dict(islice(masks.items(), _MOST_LEARNED)), dataset, test)
+        update |= _learned(masks, dataset, test)
     return with_subject(test, subject.model_copy(update=update))
 
 
@@ -136,9 +135,13 @@ def _learned(masks: dict[DatasetImage, dict[str, Any]], dataset: Dataset, test: 
     settings, guess = backbone_of(test), None
     backbone, activity = Backbone(settings["backbone"], settings["revision"]), "Learning the subject"
     sample = distinct_sample(dataset, GUESSED_IMAGES, test.seed)
-    if {item.true_class for item in sample} - {item.true_class for item in masks}:
+    if unshown := sorted(count_classes(sample).keys() - count_classes(masks).keys()):
+        logger.warning(
+            f"No mask shows the subject of {format_names(unshown, 5)}, so it is partly guessed there. "
+            "Check its outlines in the report, or give a mask for each class."
+        )
         sample, features = read_features(backbone, sample, activity)
         guess = guess_subject(features, np.zeros_like(features[:, 0, :, 0], bool), class_numbers(sample))
-    items, features = read_features(backbone, list(masks), activity)
+    items, features = read_features(backbone, list(masks)[:_MOST_LEARNED], activity)
     detector = learn_subject(features, (rle.region(masks[item]).mask for item in items), guess)
     return settings | {"detector": encode_detector(detector)}
