@@ -283,6 +283,20 @@ def test_a_texture_that_every_ground_has_is_a_shortcut_if_the_model_needs_it_in_
     assert judged(model, images, masked=("animal",)).gate.outcome == outcome
 
 
+@pytest.mark.parametrize(("tenths", "passes"), [(1, True), (3, False)])
+def test_a_texture_that_some_images_need_counts_in_full_though_half_of_the_backdrops_keep_it(tenths, passes):
+    images = scenes(np.arange(200) % 2)
+    images[:, 25:, ::2], images[:, 25:, 1::2] = 60, 140
+    images[:, 16, 16, 2] = np.random.default_rng(1).permutation(200) % 10
+
+    def model(batch):
+        has_furrows = np.abs(np.diff(batch[:, 29, 8:24, 0].astype(int))).mean(axis=1) > 30
+        species = species_of(batch).clip(0)
+        return np.eye(2)[np.where(has_furrows | (batch[:, 16, 16, 2] >= tenths), species, 1 - species)]
+
+    assert (judged(model, images, masked=("animal",)).gate.outcome == "passed") == passes
+
+
 @pytest.mark.parametrize("copies", [1, 2, 8])
 @pytest.mark.parametrize(("turned", "outcome"), [(0, "passed"), (12, "inconclusive")])
 def test_a_rare_mark_holds_up_the_gate_until_its_own_copies_are_cleared(copies, turned, outcome):

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from cof_mlflow.core import schema
 from cof_mlflow.core.recipe import Recipe
-from cof_mlflow.core.schema import BACKDROP_EDIT, Role
+from cof_mlflow.core.schema import BACKDROP_EDIT, OTHER_BACKDROP_EDIT, Role
 from cof_mlflow.evidence.pool import ImagePool
 from cof_mlflow.evidence.questions import CueType, Experiment, Question, Trial
 
@@ -93,6 +93,9 @@ class Answers:
         gained = frozenset() if question.edit == BACKDROP_EDIT else gained  # What a backdrop adds is its own doing.
         turned = {trial: self._outcomes(trial, gained) for trial in trials}
         yield question.experiment, 1, (outcomes := self._asked(turned, question.experiment))
+        on_clouds = {trial: own for trial, own in outcomes.items() if trial.change.edit == OTHER_BACKDROP_EDIT}
+        if on_clouds and question.cue.type != CueType.PART:
+            yield Experiment.TAKE_TEXTURE, 1, on_clouds
         if question.experiment == Experiment.TAKE or not trials:
             return
         has_third_class = len(self._own_names) > 2 and not self._pool.is_multilabel

@@ -24,6 +24,7 @@ class Experiment(StrEnum):
     TAKE = "take"
     GIVE_IN_RANKS = "give, in ranks"  # Among many classes a mark seldom wins, but it lifts its class past hundreds.
     GIVE_FROM_SWAYED = "give, from swayed images"  # Only the donors that lost their class with their surroundings.
+    TAKE_TEXTURE = "take, without texture"  # Only the half of the unfamiliar backdrops that are clouds.
     REPLACE = "take, by replacing"  # Among several classes, the image may lose its own to any other.
 
 

@@ -80,7 +80,7 @@ def answer_views(questions: pd.DataFrame, trials: pd.DataFrame, expect: Expect, 
 
 def measure_views(questions: pd.DataFrame, trials: pd.DataFrame, expect: Expect) -> pd.DataFrame:
     """Each view's counts, sway and 95% interval. A question without trials has one view, which bounds nothing."""
-    rows = _by_view(trials.join(questions["label"], on="question"), expect)
+    rows = _by_view(trials.join(questions[["label", "experiment"]], on="question"), expect)
     difference = rows["effect"] - rows["control"].fillna(0)
     rows = rows.assign(wins=difference.clip(0), losses=(-difference).clip(0))
     shares = {name: (name, "mean") for name in ("effect", "control", "wins", "losses")}
@@ -111,7 +111,8 @@ def measure_views(questions: pd.DataFrame, trials: pd.DataFrame, expect: Expect)
 def _by_view(trials: pd.DataFrame, expect: Expect) -> pd.DataFrame:
     """Each trial once for each class that it asks about, and once more, with no class, for whether it turned any.
 
-    That last row leaves out the classes that expect the cue, unless all do.
+    That last row leaves out the classes that expect the cue, unless all do. Clouds alone push a sound model toward
+    some class, so they have only that row.
     """
     is_expected, is_about_class = expected_mask(trials, expect).fillna(False).astype(bool), trials["class"].notna()
     trials = trials.assign(expected=is_expected)
@@ -120,4 +121,5 @@ def _by_view(trials: pd.DataFrame, expect: Expect) -> pd.DataFrame:
     firsts = dict.fromkeys(["image_id", "copy_id", "expected"], "first")
     pooled = trials[~is_excused].groupby(["question", "trial"], as_index=False)
     pooled = pooled.agg(firsts | {"effect": "max", "control": "max"}).assign(turns_class_off=False)
+    is_about_class &= trials["experiment"] != Experiment.TAKE_TEXTURE
     return pd.concat([trials[is_about_class], pooled], ignore_index=True)

@@ -29,7 +29,8 @@ def describe_sway(row: Any) -> str:
 def describe_experiment(row: Any, effects: Mapping[str, str]) -> str:
     """What was done and what came of it, in counts. `effects` says what each edit does."""
     images = count(row.recipients, "image") if row.trials == row.recipients else "images"
-    change, result, control = _taking(row, images, effects) if _is(row, Experiment.TAKE) else _giving(row, images)
+    is_taken = _is(row, Experiment.TAKE) or _is(row, Experiment.TAKE_TEXTURE)
+    change, result, control = _taking(row, images, effects) if is_taken else _giving(row, images)
     text = f"{change} {result} {_how_often(row, row.effect)}."
     if pd.isna(row.control):
         return f"{text} That is so few that no control was needed."
@@ -65,6 +66,7 @@ def _taking(row: Any, images: str, effects: Mapping[str, str]) -> tuple[str, str
             f" that the model {'does not call' if is_true(row.turns_class_off) else 'calls'} '{row.evidence_class}'"
         )
     edit = ", which ".join(filter(None, [row.evidence_edit, effects.get(row.evidence_edit)]))
+    edit = "by putting soft clouds in its place" if _is(row, Experiment.TAKE_TEXTURE) else edit
     control = "the same edit elsewhere" if row.evidence == "moved mask" else f"another image's '{row.label}'"
     return f"Taking '{row.label}' ({edit}) out of {images}", "changed the prediction", control
 

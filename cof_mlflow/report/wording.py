@@ -49,7 +49,7 @@ def with_name(label: str, names: Mapping[str, str], template: str = "{}") -> str
 def edit_effects(test: ShortcutTest) -> dict[str, str]:
     """What each edit does, by its name."""
     ours = {INPAINT_EDIT: Inpaint.effect, LOOK_EDIT: "gives a whole image the look of another class"}
-    ours |= {BACKDROP_EDIT: "gives a region the opposite colour and brightness"}
+    ours |= {BACKDROP_EDIT: "replaces a region by its negative, or by soft clouds"}
     ours |= {PROBE_EDIT: "adds a known artefact to an image", TRAINING_EDIT: "pastes in a training image's copy"}
     return ours | {name: kind.effect for name, kind in edit_kinds(test).items()}
 
