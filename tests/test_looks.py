@@ -104,3 +104,21 @@ def test_coloured_noise_is_still_seen_as_coloured_after_jpeg():
     donor = cv2.imdecode(cv2.imencode(".jpg", noisy, [cv2.IMWRITE_JPEG_QUALITY, 95])[1], 1)
     moved = look.moved(flat, look.measure(donor), lambda: donor)
     assert np.corrcoef(moved.reshape(-1, 3).T)[0, 2] < 0.46  # The channels of grey grain move together, with 1.
+
+
+@pytest.mark.parametrize(("turned", "outcome"), [(0, "passed"), (13, "inconclusive")])
+def test_grain_that_cannot_be_removed_does_not_halve_the_sway_of_the_grain_that_is_given(turned, outcome):
+    """Grain turns 13 of the 100 clean images, so its sway could be over the tolerance."""
+    species = np.arange(200) % 2
+    images = np.full((200, 32, 32, 3), 120.0)
+    images += np.random.default_rng(0).normal(0, 1, (200, 32, 32, 1)) * (1 + 11 * species[:, None, None, None])
+    images[:, 10:22, 10:22, 0] = 40 + 160 * species[:, None, None]
+    images[: 2 * turned : 2, 10:22, 10:22, 2] = 230
+
+    def model(batch):
+        middle, is_grainy = batch[:, 12:20, 12:20].mean(axis=(1, 2)), batch[:, 12:20, 12:20, 1].std(axis=(1, 2)) > 6
+        return ((middle[:, 0] > 150) | is_grainy & (middle[:, 2] > 180)).astype(int)
+
+    run = judged(model, images.round().astype(np.uint8), ("animal",), looks="noise")
+    row = run.results.verdicts.labels.set_index("label").loc["look-noise"]
+    assert run.gate.outcome == outcome and row["effect"] == pytest.approx(turned / 100)

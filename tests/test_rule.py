@@ -309,3 +309,18 @@ def test_a_rare_mark_holds_up_the_gate_until_its_own_copies_are_cleared(copies, 
         return np.eye(2)[np.where(has_mark(batch) & (batch[:, 12, 12, 2] == 255), 1, species_of(batch).clip(0))]
 
     assert judged(model, images).gate.outcome == outcome
+
+
+def test_an_image_that_is_changed_again_does_not_make_a_sway_significant():
+    """The mark turns a tenth of the other class, whichever copy is pasted. That stays open, however often it is."""
+    images = scenes(np.arange(200) % 2, marked=range(1, 200, 2))
+    images[:, 12, 12, 2] = 0
+    images[::20, 12, 12, 2] = 255
+
+    def model(batch):
+        return np.eye(2)[np.where(has_mark(batch) & (batch[:, 12, 12, 2] == 255), 1, species_of(batch).clip(0))]
+
+    run = judged(model, images)
+    assert cue(run, "mark")[["verdict", "trials", "recipients", "copies"]].tolist() == ["suspected", 300, 100, 100]
+    controls = pd.concat(piece.results for piece in run.results.tables.pieces()).query("role == 'transplant_control'")
+    assert (controls.query("label == 'mark'").groupby("image_id")["source_id"].nunique() == 3).all()

@@ -1,8 +1,10 @@
 """Draws the trials of each question, in an order that no result affects."""
 
 from collections import defaultdict
-from collections.abc import Collection, Container, Hashable, Iterable, Iterator
+from collections.abc import Container, Hashable, Iterable, Iterator
 from itertools import cycle, islice
+
+import numpy as np
 
 from cof_mlflow.core.recipe import Recipe
 from cof_mlflow.core.schema import (
@@ -17,12 +19,14 @@ from cof_mlflow.core.schema import (
     TRANSPLANT_EDIT,
     Role,
 )
+from cof_mlflow.cues.looks import LOOKS
 from cof_mlflow.evidence.look_matching import LookMatcher
 from cof_mlflow.evidence.pool import ImagePool
 from cof_mlflow.evidence.questions import Cue, CueType, Experiment, Question, Trial
 from cof_mlflow.evidence.rule import ENOUGH_COPIES
 
 _TRIALS_OF_RARE_CUE = 100  # Its few copies are each given to several images.
+_MORE_TURNS, _LEAST_IN_TURN = 2, 10
 # A look's one number catches only part of a real cast or blur, so a picture is moved a little further than that says.
 _FURTHER = 1.1
 
@@ -38,15 +42,21 @@ def give_questions(cue: Cue, pool: ImagePool, among: Container[str] | None = Non
         donors = _copies(cue, pool, among, in_training=bool(in_training))
         is_rare = cue.type in (CueType.REGION, CueType.PART) and len(donors) < ENOUGH_COPIES
         turns = islice(cycle(donors), _TRIALS_OF_RARE_CUE) if is_rare else donors
-        if any(_pairs(donors, pool.recipients(cue.label), pool)):
-            yield Question(cue, Experiment.GIVE, edit, len(donors), _given(cue, edit, turns, (), pool))
+        if any(_pairs(donors, recipients := pool.recipients(cue.label), pool)):
+            yield Question(cue, Experiment.GIVE, edit, len(donors), _given(cue, edit, turns, recipients, pool))
 
 
-def more_from(question: Question, among: Container[str], count: int, pool: ImagePool) -> Iterator[Trial]:
-    """Gives the few copies of these units to further images."""
+def more_from(question: Question, among: Container[str], pool: ImagePool) -> list[Trial]:
+    """Gives the copies of these units again, to other images and with other controls."""
     own = [trial for trial in question.trials if pool.unit_id(trial.copy) in among]
-    donors = dict.fromkeys(pool.number(str(trial.change.donor_id)) for trial in own)
-    return _given(question.cue, question.edit, islice(cycle(donors), count), {trial.image for trial in own}, pool)
+    donors = list(dict.fromkeys(pool.number(str(trial.change.donor_id)) for trial in own))
+    used, trials = {trial.image for trial in own}, list[Trial]()
+    for turn in range(1, _MORE_TURNS + 1):
+        recipients = np.random.default_rng(turn).permutation(list(pool.recipients(question.cue.label))).tolist()
+        turns = islice(cycle(donors), max(len(donors), _LEAST_IN_TURN))
+        trials += _given(question.cue, question.edit, turns, sorted(recipients, key=used.__contains__), pool, turn)
+        used.update(trial.image for trial in trials)
+    return trials
 
 
 def take_questions(cue: Cue, pool: ImagePool, among: Container[str] | None = None) -> Iterator[Question]:
@@ -81,9 +91,10 @@ def _pairs(donors: Iterable[int], recipients: Iterable[int], pool: ImagePool) ->
                 break
 
 
-def _given(cue: Cue, edit: str, donors: Iterable[int], used: Collection[int], pool: ImagePool) -> Iterator[Trial]:
-    recipients = pool.recipients(cue.label)
-    pairs = _pairs(donors, [image for image in recipients if image not in used] if used else recipients, pool)
+def _given(
+    cue: Cue, edit: str, donors: Iterable[int], recipients: Iterable[int], pool: ImagePool, turn: int = 0
+) -> Iterator[Trial]:
+    pairs = _pairs(donors, recipients, pool)
     if cue.type == CueType.LOOK:
         yield from _given_look(cue.label, edit, pairs, pool)
         return
@@ -91,22 +102,28 @@ def _given(cue: Cue, edit: str, donors: Iterable[int], used: Collection[int], po
         donor_id, kept = pool.image_id(donor), cue.kept.get(pool.group_of[donor], ())
         change = Recipe(pool.image_id(image), Role.TRANSPLANT, cue.label, edit, donor_id, donor_id, kept)
         if kept:  # The surroundings are always replaced whole, so one control serves both experiments.
-            control = _swap(cue, image, kept, pool)
+            control = _swap(cue, image, kept, pool, turn)
         else:
-            classmate_id = pool.image_id(pool.classmate(image, cue.label))
+            classmate_id = pool.image_id(pool.classmate(image, cue.label, turn))
             control = change._replace(role=Role.TRANSPLANT_CONTROL, source_id=classmate_id)
         if pool.unit_of[pool.number(str(control.source_id))] != pool.unit_of[image]:
             yield Trial(image, donor, change, control)
 
 
 def _given_look(label: str, edit: str, pairs: Iterable[tuple[int, int]], pool: ImagePool) -> Iterator[Trial]:
-    """The donor gives only a number, so it is the changed images that count as copies."""
+    """The donor gives only a number, so it is the changed images that count as copies.
+
+    Grain cannot be removed. A trial that would have to do so could never turn the model, and would dilute the others.
+    """
     values, members = pool.looks[label], defaultdict[Hashable, list[int]](list)
     for image in range(len(values)):
         members[image >= len(pool), pool.group_of[image]].append(image)
-    matcher = LookMatcher(values, members)
+    matcher, can_be_lowered = LookMatcher(values, members), LOOKS[label].strengths[0] < 0
     for donor, image in pairs:
-        sources = matcher.sources(image, (False, pool.group_of[image]), (donor >= len(pool), pool.group_of[donor]))
+        donor_class = donor >= len(pool), pool.group_of[donor]
+        sources = matcher.sources(image, (False, pool.group_of[image]), donor_class)
+        if not can_be_lowered and matcher.is_far_above(image, sources[0], donor_class):
+            continue
         image_id, donor_id = pool.image_id(image), pool.image_id(sources[0])
         targets = values[image] + _FURTHER * (values[list(sources)] - values[image])
         change, control = (
@@ -133,6 +150,6 @@ def _taken(cue: Cue, edit: str, images: Iterable[int], pool: ImagePool) -> Itera
         yield Trial(image, image, change, _swap(cue, image, kept, pool))
 
 
-def _swap(cue: Cue, image: int, kept: tuple[str, ...], pool: ImagePool) -> Recipe:
-    source_id = pool.image_id(pool.like(image, cue.label))
+def _swap(cue: Cue, image: int, kept: tuple[str, ...], pool: ImagePool, turn: int = 0) -> Recipe:
+    source_id = pool.image_id(pool.like(image, cue.label, turn))
     return Recipe(pool.image_id(image), Role.SWAP, cue.label, SWAP_EDIT, source_id=source_id, kept=kept)

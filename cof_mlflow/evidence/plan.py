@@ -4,6 +4,7 @@ A round depends only on the seed and on the results before it, so a resumed run 
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
@@ -28,7 +29,8 @@ _LARGEST_FIRST_SAMPLE = 200
 # The first sample of a mark or a look. A smaller one often misses a cue that turns a fifth of one class.
 # It is also all that a probe or a part gets.
 _SAMPLE = 100
-_TRIALS_OF_FEW_DONORS, _MOST_FEW_DONORS = 20, 10
+_MOST_REPEATED_VIEWS = 10
+_MOST_REPEATED_TRIALS = 400  # With more, chance has little part in a sway.
 _BUDGET_BY_ROUND = {1: 0.6, 2: 0.9, 3: 1}  # The share of a limited budget that may be spent by the round's end.
 _MOSTLY = 0.9
 
@@ -76,7 +78,7 @@ class Plan:
         self._round(2, wanted)
 
         views, trials = self._views(), self._answers.evidence(self._questions).trials
-        self._round(3, self._few_donors(views, trials) | self._parts(cues, views, trials))
+        self._round(3, self._repeats(views, trials) | self._parts(cues, views, trials))
         return self._answers.evidence(self._questions)
 
     def _with_parts(self, cues: Sequence[Cue], subjects: list[str]) -> list[Cue]:
@@ -143,21 +145,23 @@ class Plan:
         self._questions += questions
         return {question: self._most(question) for question in questions}
 
-    def _few_donors(self, views: pd.DataFrame, trials: pd.DataFrame) -> Wanted:
-        """Where a view has a few donors, as a small class does, and those swayed their recipients, they get more."""
+    def _repeats(self, views: pd.DataFrame, trials: pd.DataFrame) -> Wanted:
+        """Where a sway is suspected, or is large in a few trials, it may be chance. Its donors are given again."""
         found = views.loc[(views["answer"] == Answer.FINDING) & ~views["expected"], "label"]
         is_given = views["experiment"].isin([Experiment.GIVE, Experiment.GIVE_FROM_SWAYED])
-        views = views[is_given & views["class"].notna() & (views["cue_type"] != CueType.PROBE)]
+        views = views[is_given & (views["cue_type"] != CueType.PROBE) & (views["trials"] <= _MOST_REPEATED_TRIALS)]
         views = views[~views["expected"] & ~views["label"].isin(found)]
-        views = views[(views["trials"] < ENOUGH_COPIES) & (views["sway"] > self._test.tolerance)]
+        has_few = views["class"].notna() & (views["trials"] < ENOUGH_COPIES) & (views["sway"] > self._test.tolerance)
+        is_suspected = (views["answer"] == Answer.SUSPECTED) & (views["cue_type"] != CueType.LOOK)
+        units = defaultdict[Question, set[str]](set)
+        repeated = views[has_few | is_suspected].nlargest(_MOST_REPEATED_VIEWS, "low")
+        for question, number, name in repeated[["asked", "question", "class"]].to_numpy():
+            own = trials[trials["question"] == number]
+            units[question].update((own if pd.isna(name) else own[own["class"] == name])["copy_id"])
         wanted: Wanted = {}
-        for question, number, name in views.nlargest(_MOST_FEW_DONORS, "low")[
-            ["asked", "question", "class"]
-        ].to_numpy():
-            among = set(trials.loc[(trials["question"] == number) & (trials["class"] == name), "copy_id"])
-            more = list(more_from(question, among, _TRIALS_OF_FEW_DONORS, self._pool))
-            question.upcoming = chain(more, question.upcoming if question in wanted else ())
-            wanted[question] = wanted.get(question, len(question.trials)) + len(more)
+        for question, among in units.items():
+            more = more_from(question, among, self._pool)
+            question.upcoming, wanted[question] = iter(more), len(question.trials) + len(more)
         return wanted
 
     def _most(self, question: Question) -> int:

@@ -106,15 +106,15 @@ class ImagePool:
         covered = self._covered.get(label)
         return [image for image in self._sample if image not in covered] if covered else self._sample
 
-    def classmate(self, image: int, label: str) -> int:
+    def classmate(self, image: int, label: str, turn: int = 0) -> int:
         """The next image of its group that is most like it. Taking the next means that hardly any serves twice."""
-        return self._next_like(image, label, self.members[self.group_of[image]])
+        return self._next_like(image, label, self.members[self.group_of[image]], turn)
 
-    def like(self, image: int, label: str) -> int:
+    def like(self, image: int, label: str, turn: int = 0) -> int:
         """Another image that has the cue: of the same group if there is one, and itself if there is no other."""
         holders = self._holders[label, self.group_of[image]]
         held_out = np.asarray(holders)[: bisect_left(holders, self._size)]
-        return self._next_like(image, label, held_out if len(held_out) > 1 else self.holders(label))
+        return self._next_like(image, label, held_out if len(held_out) > 1 else self.holders(label), turn)
 
     def number(self, image_id: str) -> int:
         return int(self._ids.get_loc(image_id))
@@ -141,7 +141,8 @@ class ImagePool:
     def _all_holders(self, label: str) -> list[int]:
         return sorted(image for group in self._groups_with.get(label, ()) for image in self._holders[label, group])
 
-    def _next_like(self, image: int, label: str, among: Sequence[int] | np.ndarray) -> int:
+    def _next_like(self, image: int, label: str, among: Sequence[int] | np.ndarray, turn: int) -> int:
+        """Each further `turn` looks further ahead, and so gives another image where there are enough."""
         place, own = bisect_left(among, image), set(self._segments_of[image])
 
         def likeness(other: int) -> tuple[bool, ...]:
@@ -154,7 +155,8 @@ class ImagePool:
                 theirs == own,
             )
 
-        steps = range(1, min(_CLASSMATES_CONSIDERED + 1, len(among)))
+        others, first = len(among) - 1, turn * _CLASSMATES_CONSIDERED
+        steps = (1 + (first + step) % others for step in range(min(_CLASSMATES_CONSIDERED, others)))
         return max((int(among[(place + step) % len(among)]) for step in steps), key=likeness, default=image)
 
 

@@ -100,11 +100,12 @@ def measure_views(questions: pd.DataFrame, trials: pd.DataFrame, expect: Expect)
     views = views.astype({"is_unfamiliar": bool, "is_cut_short": bool, "expected": bool, "turns_class_off": bool})
     views = views.astype(dict.fromkeys(["chosen_among", "untried", "copies", "effect", "control"], float))
     counts = views["wins"], views["losses"], views["copies"], ALPHA / 2 / views["chosen_among"]
+    size = (views["copies"] ** 2 / views["variance"].astype(float)).fillna(0)  # Of the mean over the copies' means.
     return views.assign(
         sway=(views["wins"] - views["losses"]).where(views["trials"] > 0),
         low=lower_bound(*counts),
         high=upper_bound(*counts),
-        size=(views["copies"] ** 2 / views["variance"].astype(float)).fillna(0),  # Of the mean over the copies' means.
+        size=np.minimum(size, views["recipients"].astype(float)),  # An image that is changed again adds nothing.
     )
 
 
