@@ -237,8 +237,8 @@ def test_a_sound_model_with_many_small_classes_passes_and_its_weakest_class_is_n
 
 
 def test_the_headline_lists_only_the_classes_that_have_its_verdict():
-    def model(batch):  # The marks of class 1 turn every image, and those of class 2 a fifth.
-        pulls = has_mark(batch) & ((batch[:, 3, 3, 2] == 201) | (batch[:, 16, 16, 2] < 76))
+    def model(batch):  # The marks of class 1 turn every image, and those of class 2 about 15%.
+        pulls = has_mark(batch) & ((batch[:, 3, 3, 2] == 201) | (batch[:, 16, 16, 2] < 69))
         return np.where(pulls, batch[:, 3, 3, 2].astype(int) - 200, species_of(batch).clip(0))
 
     data = scenes(species := np.arange(180) % 3, marked=np.flatnonzero(species))
@@ -324,3 +324,33 @@ def test_an_image_that_is_changed_again_does_not_make_a_sway_significant():
     assert cue(run, "mark")[["verdict", "trials", "recipients", "copies"]].tolist() == ["suspected", 300, 100, 100]
     controls = pd.concat(piece.results for piece in run.results.tables.pieces()).query("role == 'transplant_control'")
     assert (controls.query("label == 'mark'").groupby("image_id")["source_id"].nunique() == 3).all()
+
+
+@pytest.mark.parametrize("seed", [0, 6, 9, 10, 11])
+def test_the_donors_of_a_small_class_meet_each_other_class_in_proportion(seed):
+    """Their mark turns half of the largest class, which is 30% of the images outside their own."""
+    species = np.repeat([0, 1, 2], [150, 100, 50])
+    images = scenes(species, marked=np.flatnonzero(species))
+    images[species == 2, *WINDOWS["mark"], 2] = 200
+    images[:, 12, 12, 2] = 0
+    images[:150:2, 12, 12, 2] = 255
+
+    def model(batch):
+        is_turned = has_mark(batch) & (batch[:, 3, 3, 2] == 200) & (batch[:, 12, 12, 2] == 255)
+        return np.eye(3)[np.where(is_turned, 2, species_of(batch).clip(0, 2))]
+
+    run = judged(model, images, ("mark",), expect=[], seed=seed)
+    assert run.gate.outcome == "failed" and cue(run, "mark")["evidence_class"] == "2"
+
+
+@pytest.mark.parametrize("seed", [0, 2])
+def test_more_trials_do_not_make_a_finding_of_a_sway_within_the_tolerance(seed):
+    species = np.arange(400) % 4
+    images = scenes(species, marked=np.flatnonzero(species == 1))
+    images[:, 12, 12, 2] = 0
+    images[np.flatnonzero(species != 1)[::10], 12, 12, 2] = 255
+
+    def model(batch):
+        return np.eye(4)[np.where(has_mark(batch) & (batch[:, 12, 12, 2] == 255), 1, species_of(batch).clip(0, 3))]
+
+    assert judged(model, images, ("animal", "mark"), seed=seed).verdicts["mark"] == "suspected"

@@ -57,3 +57,15 @@ def test_a_run_without_the_training_images_does_not_clear_their_finding():
     (finding,) = findings_of(as_run(found, some))
     assert clears(as_run(later, some), "mark", finding, as_run(found, some))
     assert not clears(as_run(later, none), "mark", finding, as_run(found, some))
+
+
+def test_training_images_without_the_held_out_images_grain_do_not_block_a_sound_model():
+    def with_grain(strength, seed):
+        images = 120 + np.random.default_rng(seed).normal(0, strength, (200, 32, 32, 1)).repeat(3, axis=3)
+        images[:, 10:22, 10:22, 0] = 40 + 160 * (np.arange(200) % 2)[:, None, None]
+        return images.round().astype(np.uint8)
+
+    def model(batch):
+        return (batch[:, 12:20, 12:20, 0].mean(axis=(1, 2)) > 120).astype(int)
+
+    assert with_training(model, with_grain(4, 0), with_grain(1, 1), masked=("animal",), looks="noise").gate

@@ -43,7 +43,8 @@ def give_questions(cue: Cue, pool: ImagePool, among: Container[str] | None = Non
         is_rare = cue.type in (CueType.REGION, CueType.PART) and len(donors) < ENOUGH_COPIES
         turns = islice(cycle(donors), _TRIALS_OF_RARE_CUE) if is_rare else donors
         if any(_pairs(donors, recipients := pool.recipients(cue.label), pool)):
-            yield Question(cue, Experiment.GIVE, edit, len(donors), _given(cue, edit, turns, recipients, pool))
+            trials = _given(cue, edit, _pairs(turns, recipients, pool), pool)
+            yield Question(cue, Experiment.GIVE, edit, len(donors), trials)
 
 
 def more_from(question: Question, among: Container[str], pool: ImagePool) -> list[Trial]:
@@ -53,8 +54,8 @@ def more_from(question: Question, among: Container[str], pool: ImagePool) -> lis
     used, trials = {trial.image for trial in own}, list[Trial]()
     for turn in range(1, _MORE_TURNS + 1):
         recipients = np.random.default_rng(turn).permutation(list(pool.recipients(question.cue.label))).tolist()
-        turns = islice(cycle(donors), max(len(donors), _LEAST_IN_TURN))
-        trials += _given(question.cue, question.edit, turns, sorted(recipients, key=used.__contains__), pool, turn)
+        pairs = _pairs(islice(cycle(donors), max(len(donors), _LEAST_IN_TURN)), recipients, pool, used)
+        trials += _given(question.cue, question.edit, pairs, pool, turn)
         used.update(trial.image for trial in trials)
     return trials
 
@@ -79,22 +80,27 @@ def _copies(cue: Cue, pool: ImagePool, among: Container[str] | None, *, in_train
     return pool.in_turns(image for image in holders if among is None or pool.unit_id(image) in among)
 
 
-def _pairs(donors: Iterable[int], recipients: Iterable[int], pool: ImagePool) -> Iterator[tuple[int, int]]:
-    """Each donor with a recipient of another group and unit, while there are any. None is a recipient twice."""
-    used, waiting = set[int](), defaultdict[str, Iterator[int]](lambda: iter(recipients))
+def _pairs(
+    donors: Iterable[int], recipients: Iterable[int], pool: ImagePool, used: Container[int] = ()
+) -> Iterator[tuple[int, int]]:
+    """Each donor with a recipient of another group and unit, while there are any. None is a recipient twice.
+
+    A cue may turn only some classes. So each group of donors meets the others as often as they occur among the
+    `recipients`, whichever images other donors have taken. Within a group, those that were `used` before come last.
+    """
+    groups, free = [pool.group_of[image] for image in recipients], defaultdict[str, list[int]](list)
+    for image in sorted(recipients, key=used.__contains__):
+        free[pool.group_of[image]].append(image)
+    upcoming = defaultdict[str, Iterator[str]](lambda: iter(groups))
     for donor in donors:
-        group, unit = pool.group_of[donor], pool.unit_of[donor]
-        for image in waiting[group]:
-            if image not in used and pool.group_of[image] != group and pool.unit_of[image] != unit:
-                used.add(image)
-                yield donor, image
-                break
+        own, unit = pool.group_of[donor], pool.unit_of[donor]
+        fitting = (one for group in upcoming[own] if group != own for one in free[group] if pool.unit_of[one] != unit)
+        if (recipient := next(fitting, None)) is not None:
+            free[pool.group_of[recipient]].remove(recipient)
+            yield donor, recipient
 
 
-def _given(
-    cue: Cue, edit: str, donors: Iterable[int], recipients: Iterable[int], pool: ImagePool, turn: int = 0
-) -> Iterator[Trial]:
-    pairs = _pairs(donors, recipients, pool)
+def _given(cue: Cue, edit: str, pairs: Iterable[tuple[int, int]], pool: ImagePool, turn: int = 0) -> Iterator[Trial]:
     if cue.type == CueType.LOOK:
         yield from _given_look(cue.label, edit, pairs, pool)
         return
@@ -114,6 +120,7 @@ def _given_look(label: str, edit: str, pairs: Iterable[tuple[int, int]], pool: I
     """The donor gives only a number, so it is the changed images that count as copies.
 
     Grain cannot be removed. A trial that would have to do so could never turn the model, and would dilute the others.
+    Training images may all be cleaner than the run's own, so their trials stay.
     """
     values, members = pool.looks[label], defaultdict[Hashable, list[int]](list)
     for image in range(len(values)):
@@ -122,7 +129,7 @@ def _given_look(label: str, edit: str, pairs: Iterable[tuple[int, int]], pool: I
     for donor, image in pairs:
         donor_class = donor >= len(pool), pool.group_of[donor]
         sources = matcher.sources(image, (False, pool.group_of[image]), donor_class)
-        if not can_be_lowered and matcher.is_far_above(image, sources[0], donor_class):
+        if edit == LOOK_EDIT and not can_be_lowered and matcher.is_far_above(image, sources[0], donor_class):
             continue
         image_id, donor_id = pool.image_id(image), pool.image_id(sources[0])
         targets = values[image] + _FURTHER * (values[list(sources)] - values[image])

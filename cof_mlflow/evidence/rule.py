@@ -39,7 +39,8 @@ def answer_views(questions: pd.DataFrame, trials: pd.DataFrame, expect: Expect, 
     """Each view with its question's columns, its counts, its `sway` from `low` to `high`, and its `answer`.
 
     The interval is about new copies, so a copy counts once however often it was used. A finding needs only the copies
-    at hand to sway the model, and there every trial counts. So it does where a rare mark's few copies are cleared.
+    at hand to sway the model, and there every changed image counts. So it does where a rare mark's few copies
+    are cleared.
     """
     views = measure_views(questions, trials, expect)
     sway, high, is_pooled = views["sway"], views["high"], views["class"].isna()
@@ -56,7 +57,7 @@ def answer_views(questions: pd.DataFrame, trials: pd.DataFrame, expect: Expect, 
     has_enough = views["copies"].mask(is_reused, views["trials"]) >= ENOUGH_COPIES
     is_excused = is_rare & ~is_reused & sway.notna()  # A rare mark can be taken only from its own few images.
     cases = {
-        Answer.FINDING: (asked * chance <= ALPHA) & ~is_below,
+        Answer.FINDING: (asked * chance <= ALPHA) & ~is_below & (high_at_hand >= tolerance),
         Answer.SUSPECTED: is_shown | must_clear & is_open & (has_enough | (sway > tolerance)),
         Answer.NO_ROOM: is_below & (np.minimum(views["effect"], views["control"]) > 1 - tolerance),
         Answer.UNTESTED: is_open & is_pooled & (views["is_cut_short"] | must_clear & ~is_excused),

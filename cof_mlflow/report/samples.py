@@ -112,7 +112,9 @@ def _with_controls(rows: pd.DataFrame, results: pd.DataFrame, roles: list[Role])
     An image that was in several trials has several. A trial is an example only if its own control kept the class.
     """
     controls = results[results["role"].isin(roles) & results["error"].isna()]
-    controls = controls.sort_values("counterfactual", kind="stable").merge(rows[["label", "image_id"]].drop_duplicates())
+    controls = controls.sort_values("counterfactual", kind="stable").merge(
+        rows[["label", "image_id"]].drop_duplicates()
+    )
     by_image = defaultdict(list)
     for control in sorted(as_records(controls), key=lambda control: roles.index(control["role"])):
         by_image[control["label"], control["image_id"]].append(control)
