@@ -237,8 +237,8 @@ def test_a_sound_model_with_many_small_classes_passes_and_its_weakest_class_is_n
 
 
 def test_the_headline_lists_only_the_classes_that_have_its_verdict():
-    def model(batch):  # The marks of class 1 turn every image, and those of class 2 about 15%.
-        pulls = has_mark(batch) & ((batch[:, 3, 3, 2] == 201) | (batch[:, 16, 16, 2] < 69))
+    def model(batch):  # The marks of class 1 turn every image, and those of class 2 a fifth.
+        pulls = has_mark(batch) & ((batch[:, 3, 3, 2] == 201) | (batch[:, 16, 16, 2] < 72))
         return np.where(pulls, batch[:, 3, 3, 2].astype(int) - 200, species_of(batch).clip(0))
 
     data = scenes(species := np.arange(180) % 3, marked=np.flatnonzero(species))
