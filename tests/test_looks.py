@@ -122,3 +122,20 @@ def test_grain_that_cannot_be_removed_does_not_halve_the_sway_of_the_grain_that_
     run = judged(model, images.round().astype(np.uint8), ("animal",), looks="noise")
     row = run.results.verdicts.labels.set_index("label").loc["look-noise"]
     assert run.gate.outcome == outcome and row["effect"] == pytest.approx(turned / 100)
+
+
+@pytest.mark.parametrize(("turned", "outcome"), [(0, "passed"), (13, "inconclusive")])
+def test_nor_does_blur_that_cannot_be_undone(turned, outcome):
+    species = np.arange(200) % 2
+    images = 120 + np.random.default_rng(0).normal(0, 15, (200, 32, 32, 1)).repeat(3, axis=3)
+    images[1::2] = [cv2.GaussianBlur(image, (0, 0), 2) for image in images[1::2]]
+    images[..., 0] += 100 * species[:, None, None] - 50
+    images[: 2 * turned : 2, ..., 2] += 70
+
+    def model(batch):
+        middle = batch[:, 12:20, 12:20].astype(int)
+        colour, detail = middle.mean(axis=(1, 2)), np.abs(np.diff(middle[..., 1])).mean(axis=(1, 2))
+        return ((colour[:, 0] > 120) | (detail < 8) & (colour[:, 2] > 155)).astype(int)
+
+    run = judged(model, images.round().clip(0, 255).astype(np.uint8), ("animal",), looks="sharpness")
+    assert run.gate.outcome == outcome

@@ -19,7 +19,6 @@ from cof_mlflow.core.schema import (
     TRANSPLANT_EDIT,
     Role,
 )
-from cof_mlflow.cues.looks import LOOKS
 from cof_mlflow.evidence.look_matching import LookMatcher
 from cof_mlflow.evidence.pool import ImagePool
 from cof_mlflow.evidence.questions import Cue, CueType, Experiment, Question, Trial
@@ -117,20 +116,13 @@ def _given(cue: Cue, edit: str, pairs: Iterable[tuple[int, int]], pool: ImagePoo
 
 
 def _given_look(label: str, edit: str, pairs: Iterable[tuple[int, int]], pool: ImagePool) -> Iterator[Trial]:
-    """The donor gives only a number, so it is the changed images that count as copies.
-
-    Grain cannot be removed. A trial that would have to do so could never turn the model, and would dilute the others.
-    Training images may all be cleaner than the run's own, so their trials stay.
-    """
+    """The donor gives only a number, so it is the changed images that count as copies."""
     values, members = pool.looks[label], defaultdict[Hashable, list[int]](list)
     for image in range(len(values)):
         members[image >= len(pool), pool.group_of[image]].append(image)
-    matcher, can_be_lowered = LookMatcher(values, members), LOOKS[label].strengths[0] < 0
+    matcher = LookMatcher(values, members)
     for donor, image in pairs:
-        donor_class = donor >= len(pool), pool.group_of[donor]
-        sources = matcher.sources(image, (False, pool.group_of[image]), donor_class)
-        if edit == LOOK_EDIT and not can_be_lowered and matcher.is_far_above(image, sources[0], donor_class):
-            continue
+        sources = matcher.sources(image, (False, pool.group_of[image]), (donor >= len(pool), pool.group_of[donor]))
         image_id, donor_id = pool.image_id(image), pool.image_id(sources[0])
         targets = values[image] + _FURTHER * (values[list(sources)] - values[image])
         change, control = (

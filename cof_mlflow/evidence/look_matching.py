@@ -29,9 +29,3 @@ class LookMatcher:
         place = bisect_left(own, mirrored, key=values.__getitem__)
         near = (image for image in own[max(0, place - 2) : place + 2].tolist() if image != recipient)
         return donor, min(near, key=lambda image: abs(values[image] - mirrored))
-
-    def is_far_above(self, recipient: int, donor: int, donor_class: Hashable) -> bool:
-        """Whether the recipient's value exceeds the donor's by over the interquartile range of the donor's class."""
-        ranked, values = self._ranked[donor_class], self._values
-        spread = values[ranked[3 * len(ranked) // 4]] - values[ranked[len(ranked) // 4]]
-        return bool(values[recipient] - values[donor] > spread)

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from cof_mlflow.config.shortcut_test import EVERY_CLASS, Expect, expected_mask
+from cof_mlflow.cues.looks import LOOKS
 from cof_mlflow.evidence.interval import lower_bound, p_value, upper_bound
 from cof_mlflow.evidence.questions import CueType, Experiment
 
@@ -20,6 +21,8 @@ MAX_FAILED = 0.1  # Edits may fail on the very images that matter, so a cue with
 
 _LEAST_TO_FIND = 5  # A view with fewer trials cannot be a finding, so the correction does not count it.
 _LARGER_DATA = (1.5, 2, 3, 5, 10, 20)  # The multiples of the data for which `more_data` is worked out.
+# Grain or blur can be given but not undone. The trials that try to undo it halve its sway over all classes.
+_ONE_WAY_LOOKS = [label for label, look in LOOKS.items() if look.one_way and look.returns_from == np.inf]
 _VIEW = ["question", "class", "original_class", "turns_class_off", "expected"]
 
 
@@ -49,6 +52,7 @@ def answer_views(questions: pd.DataFrame, trials: pd.DataFrame, expect: Expect, 
     chance = p_value(views["wins"], views["losses"], views["size"], margin) * views["chosen_among"]
     is_shown = (sway > tolerance) & (chance <= ALPHA)
     must_clear = is_pooled & ~views["is_unfamiliar"] & (views["cue_type"] != CueType.PART)
+    must_clear |= views["label"].isin(_ONE_WAY_LOOKS) & ~views["is_unfamiliar"] & (views["copies"] >= ENOUGH_COPIES)
     is_rare = (views["cue_type"] == CueType.REGION) & (views["copies"] + views["untried"] < ENOUGH_COPIES)
     is_below = high < tolerance
     is_reused = is_rare & (views["experiment"] == Experiment.GIVE)
