@@ -157,7 +157,13 @@ def _box_mask(folder: Folder, side: int) -> np.ndarray:
     return mask
 
 
-def on_dark_belt(image: np.ndarray, material: str) -> np.ndarray:
+def on_dark_belt(image: np.ndarray, material: str, trim: int = 0) -> np.ndarray:
+    """`trim` moves the cut that many pixels into the object."""
+    mask = ndimage.minimum_filter(_object_mask(image, material), 2 * trim + 1)
+    return np.where(mask[..., None], image, np.uint8(40))
+
+
+def _object_mask(image: np.ndarray, material: str) -> np.ndarray:
     """TrashNet's backdrop is a smooth sheet of card, so an object is the convex hull of the picture's edges.
 
     Cardboard is smooth too. Around it, the backdrop is the pale area that reaches the picture's border.
@@ -170,14 +176,13 @@ def on_dark_belt(image: np.ndarray, material: str) -> np.ndarray:
         hull = np.zeros(edges.shape, np.uint8)
         if is_large.any():
             cv2.fillConvexPoly(hull, cv2.convexHull(np.argwhere(is_large)[:, ::-1].astype(np.int32)), 1)
-        return np.where(hull[..., None], image, np.uint8(40))
+        return hull > 0
     grey = cv2.GaussianBlur(cv2.cvtColor(image, cv2.COLOR_RGB2GRAY), (0, 0), 1).astype(float)
     is_smooth = ndimage.morphological_gradient(grey, 3) < 7
     is_pale = (grey > 110) & (np.ptp(image, axis=2) < 45)
     border = np.pad(np.zeros(np.subtract(grey.shape, 2), bool), 1, constant_values=True)
     card = ndimage.binary_opening(is_smooth & is_pale, iterations=2)
-    backdrop = ndimage.binary_dilation(ndimage.binary_propagation(border & card, mask=card), iterations=2)
-    return np.where(backdrop[..., None], np.uint8(40), image)
+    return ~ndimage.binary_dilation(ndimage.binary_propagation(border & card, mask=card), iterations=2)
 
 
 def _composed(folder: Folder, data: Path, rng: Random) -> tuple[list[str], Sets, Sets]:

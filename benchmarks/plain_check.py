@@ -15,6 +15,8 @@ from scoreboard import prepared, register, use_new_store
 
 import cof_mlflow as cof
 
+TRIM = 3  # A second cut, which shows how far two plain checks differ from each other.
+
 
 def compare(path: Path, seed: int) -> None:
     run, network = (
@@ -25,20 +27,23 @@ def compare(path: Path, seed: int) -> None:
     classes = np.unique([file.parent.name for file in files], return_inverse=True)[1]
     usual = as_pixels(np.stack([for_model(read(file)) for file in files]))
     changed = {name: LIGHTS[name](usual) for name in ("dim light", "cool light")}
-    on_belt = [for_model(on_dark_belt(read(file), file.parent.name)) for file in files]
-    changed["dark backdrop"], was_right = as_pixels(np.stack(on_belt)), answers(network, usual)[0] == classes
+    for name, trim in {"dark backdrop": 0, f"dark backdrop, cut {TRIM} pixels closer": TRIM}.items():
+        on_belt = [for_model(on_dark_belt(read(file), file.parent.name, trim)) for file in files]
+        changed[name] = as_pixels(np.stack(on_belt))
+    was_right = answers(network, usual)[0] == classes
     for name, pixels in changed.items():
         gains = (answers(network, pixels)[0] == classes).astype(int) - was_right
-        sample = set(run.results.query("role == 'condition' and label == @name")["image_id"])
+        condition = name.partition(",")[0]
+        sample = set(run.results.query("role == 'condition' and label == @condition")["image_id"])
         is_sampled = [f"{file.parent.name}/{file.name}" in sample for file in files]
-        figures = run.conditions.set_index("condition")["change"][name], gains[is_sampled].mean(), gains.mean()
+        figures = run.conditions.set_index("condition")["change"][condition], gains[is_sampled].mean(), gains.mean()
         print(f"| {seed} | {name} |", *(f"{100 * figure:+.1f} |" for figure in figures), flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=lambda path: Path(path).resolve(), metavar="DATA")
-    parser.add_argument("--seeds", type=int, nargs="+", default=[2, 3, 4])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[6, 7, 8, 9])
     options, cache = parser.parse_args(), platformdirs.user_cache_path("cof-mlflow-scoreboard")
     print("| Seed | Condition | The scan | Plain, on the same images | Plain, on all images |")
     for seed in options.seeds:
