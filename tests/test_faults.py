@@ -92,7 +92,7 @@ def statuses(name):
 def test_a_killed_job_resumes_with_the_same_rows(how, status, job, model, name):
     process = job(model, FLAKY="1")
     process.send_signal(how)
-    process.wait()
+    process.communicate(timeout=60)
     with pytest.raises(CofError, match="No CoF run is attached"):
         load_run(model)
     (resumed, repeated), (unbroken, everything) = (finish(model, no_samples=True, no_attach=True) for _ in range(2))
@@ -109,7 +109,7 @@ def test_a_closed_terminal_ends_the_run_and_leaves_no_files(job, model, name, tm
     assert list(tmp_path.glob("temporary/cof-*"))
     process.stderr.close()
     process.send_signal(signal.SIGHUP)
-    assert process.wait() == 130 and statuses(name) == ["KILLED"] and not list(tmp_path.glob("temporary/cof-*"))
+    assert process.wait(timeout=60) == 130 and statuses(name) == ["KILLED"] and not list(tmp_path.glob("temporary/cof-*"))
 
 
 def test_a_changed_image_model_or_test_never_reuses_old_work(job, model, name):
@@ -171,7 +171,7 @@ def test_a_full_disk_is_one_clear_message(server, name, job):
     log_sklearn(name)
     process = job(f"models:/{name}/1", FULL="1", MLFLOW_EXPERIMENT_NAME="served")
     Path("pause").unlink()
-    message = process.communicate()[1]
+    message = process.communicate(timeout=120)[1]
     assert process.returncode == 2 and "error: The disk is full" in message and "Traceback" not in message
     assert statuses(name) == ["FAILED"]
 

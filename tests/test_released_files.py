@@ -165,8 +165,8 @@ def test_a_history_in_tags_opens_whole_and_still_decides(with_history, name, cli
     assert kept.items() <= client.get_model_version(name, "1").tags.items()
 
 
-def test_a_new_run_compares_with_a_released_one_of_the_same_test(with_history, name, tmp_path):
-    data, old = write_scenes(tmp_path / "scenes", each=20), load_run(with_history["biased"])
+def test_a_new_run_compares_with_a_released_one_of_the_same_test(with_history, name):
+    data, old = RELEASED.with_name("70ce830") / "scenes", load_run(with_history["biased"])
     same, other = (
         explain(f"models:/{name}/2", data, test=old.test, edit=edit, no_attach=True, no_controls=True)
         for edit in ("fill:blue", "blur")
