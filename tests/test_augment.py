@@ -3,6 +3,7 @@ import pickle
 import random
 import shutil
 from collections import Counter
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +17,8 @@ from sklearn.metrics import roc_auc_score
 
 from cof_mlflow import CofError, Segment, ShortcutTest, augment, balancing_transform, cof_table, explain, gate
 from cof_mlflow._util.hashing import path_digest
+from cof_mlflow.api.balancer import make_balancer
+from cof_mlflow.api.explanation import open_run
 from cof_mlflow.balancing.looks import ORDER
 from cof_mlflow.balancing.subjects import SubjectGuard
 from cof_mlflow.cues.looks import LOOKS
@@ -251,6 +254,20 @@ def test_a_sliver_of_the_cue_neither_counts_nor_stands_in_for_it():
     assert table["before"].tolist() == [1, 0]
     assert table["after"].tolist() == (seen[1] > 0.3).groupby(seen[0]).mean().tolist() == [0.5, 0.5]
     assert table["area"].tolist() == pytest.approx(seen.groupby(0)[1].mean().tolist(), abs=0.001)
+
+
+def test_beside_the_unedited_photo_a_picture_never_has_the_surroundings_of_its_own_class():
+    images = [outdoors(rows, seed=seed) for seed, rows in enumerate([30] * 10 + [0] * 10)]
+    test = ShortcutTest(segmenters=outdoor_segments, expect="person", edits="fill:0,0,0")
+    run = explain(lambda batch: batch[:, -1, 0, 1] > 0, images[::5], test=test, **BARE)
+    data = open_dataset(images, true_classes=["climbing"] * 10 + ["diving"] * 10)
+    balancer = make_balancer(open_run(run, None), ["surroundings"], data, outdoor_segments)
+    seen = Counter()
+    for source, variant in product(balancer.sources, range(5)):
+        picture = balancer.picture(source, source.item.load(), 0, variant, is_beside_photo=True)
+        has_rock = picture.pixels[-1, 0, 1] > picture.pixels[-1, 0, 2]
+        seen["edited" if picture.edits else (source.item.true_class, "rock" if has_rock else "sky")] += 1
+    assert seen.keys() == {"edited", ("climbing", "sky"), ("diving", "rock")} and 10 < seen["edited"] < 40
 
 
 def test_every_look_has_a_place_in_the_order_of_balancing():

@@ -75,7 +75,14 @@ class Balancer:
         self._tones = ToneCurves(cues, classes, seed)
 
     def picture(
-        self, source: TrainingImage, image: RGBImage, side: int, variant: int = 0, *, with_looks: bool = True
+        self,
+        source: TrainingImage,
+        image: RGBImage,
+        side: int,
+        variant: int = 0,
+        *,
+        with_looks: bool = True,
+        is_beside_photo: bool = False,
     ) -> BalancedPicture:
         """The image's picture number `side`, 0 or 1. Each `variant` of it has other donors."""
         shown = {cue.label: source.mask([cue.label]) for cue in self.regions}
@@ -85,8 +92,8 @@ class Balancer:
         at_stake = source.mask(shown) & self._guard.free(source)
         for cue in self.regions:
             rng = rng_for(self._seed, source.image_id, cue.label, side, variant)
-            treatment = cue.treatment(source, side)
-            if treatment is Treatment.NONE or not (placement := cue.place(source, treatment, rng)):
+            treatment, placement = cue.treat(source, side, rng, is_beside_photo)
+            if placement is None:
                 continue
             mask, host = placement.region.mask, [placement.host] if placement.host else []
             if not self._guard.allows(source, at_stake | replaced | mask, hosts + host):

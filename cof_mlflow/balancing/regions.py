@@ -14,6 +14,7 @@ from cof_mlflow._util.errors import CofError
 from cof_mlflow._util.hashing import rng_for
 from cof_mlflow.balancing.sources import ImagesByClass, TrainingImage
 from cof_mlflow.balancing.subjects import SubjectGuard
+from cof_mlflow.core.segment import SURROUNDINGS
 from cof_mlflow.cues.pasting import destination
 from cof_mlflow.imaging.region import Mask, Region
 
@@ -52,31 +53,45 @@ class RegionCue:
         if not self._donors:
             raise CofError(f"Every image with '{label}' was left out, so it cannot be balanced. The warnings say why.")
         self._treatments = self._plan(classes)
+        # Two classes can cancel each other's surroundings. Many cannot, and learn more from having none.
+        self._shown_beside_photo = 0.75 if len(classes) == 2 else 0.5
 
     def is_visible(self, area: float) -> bool:
         return area > 0 and area >= _VISIBLE * self.usual_area
 
-    def treatment(self, source: TrainingImage, side: int) -> Treatment:
-        """What the image's picture number `side`, 0 or 1, gets."""
-        swap = rng_for(self._seed, source.image_id, self.label).integers(2)
-        return self._treatments[source.image_id][side ^ swap]
+    def treat(
+        self, source: TrainingImage, side: int, rng: np.random.Generator, is_beside_photo: bool
+    ) -> tuple[Treatment, Placement | None]:
+        """What the image's picture number `side`, 0 or 1, gets, and where a random donor's cue goes for that.
 
-    def place(self, source: TrainingImage, treatment: Treatment, rng: np.random.Generator) -> Placement | None:
-        """Where a random donor's cue goes. If those that `rng` draws find no room, the plan's own donor is used."""
-        return self._find_room(source, treatment, rng) or self._planned(source, treatment)
+        If the pair's other picture is the unedited photo, that one shows the surroundings of the image's own class. So
+        this one has those of another class, or none. If the donors that `rng` draws find no room, the plan's is used.
+        """
+        if is_beside_photo and self.label == SURROUNDINGS:
+            treatment = Treatment.SHOW if rng.random() < self._shown_beside_photo else Treatment.EDIT_AWAY
+            donors = [one for one in self._donors if one.item.true_class != source.item.true_class] or self._donors
+        else:
+            swap = rng_for(self._seed, source.image_id, self.label).integers(2)
+            treatment, donors = self._treatments[source.image_id][side ^ swap], self._donors
+        if treatment is Treatment.NONE:
+            return treatment, None
+        return treatment, self._find_room(source, treatment, rng, donors) or self._planned(source, treatment)
 
     def _planned(self, source: TrainingImage, treatment: Treatment) -> Placement | None:
-        return self._find_room(source, treatment, rng_for(self._seed, source.image_id, self.label, "plan"))
+        rng = rng_for(self._seed, source.image_id, self.label, "plan")
+        return self._find_room(source, treatment, rng, self._donors)
 
-    def _find_room(self, source: TrainingImage, treatment: Treatment, rng: np.random.Generator) -> Placement | None:
+    def _find_room(
+        self, source: TrainingImage, treatment: Treatment, rng: np.random.Generator, donors: list[TrainingImage]
+    ) -> Placement | None:
         # A sliver of the cue is edited away where it is, but to show the cue it takes a donor's whole one.
         if treatment is Treatment.SHOW and not self.is_visible(source.area([self.label])):
             source = source._replace(masks={name: masks for name, masks in source.masks.items() if name != self.label})
         is_own, free = self.label in source.masks, self._guard.free(source)
         may_be_small = is_own and treatment is Treatment.EDIT_AWAY
         best_share, best = 0.0, None
-        for index in rng.integers(len(self._donors), size=1 if is_own else _DONOR_TRIES):
-            share, placement = self._try_donor(source, self._donors[index], free)
+        for index in rng.integers(len(donors), size=1 if is_own else _DONOR_TRIES):
+            share, placement = self._try_donor(source, donors[index], free)
             if share >= max(_MIN_FREE_SHARE, best_share) and (may_be_small or self.is_visible(placement.region.area)):
                 best_share, best = share, placement
             if best_share >= _ENOUGH_FREE_SHARE:

@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import groupby
 from typing import Any
 
@@ -27,7 +28,7 @@ _LIGHT = {
     "look-warmth": (-0.15, 0.15),
     "look-brightness": (-0.5, 0.2),
     "look-contrast": (-0.4, 0.2),
-    "look-saturation": (-0.4, 0.3),
+    "look-saturation": (-0.6, 0.5),
 }
 
 
@@ -85,16 +86,16 @@ class Pictures:
         try:
             image, rng = source.item.load(), rng_for(self._seed, source.image_id, "unedited", variant)
             unedited = rng.integers(2) if self._keeps_photos else None
-            pair = (
-                image if side == unedited else self.balancer.picture(source, image, side, variant).pixels
-                for side in (0, 1)
+            balanced = partial(
+                self.balancer.picture, source, image, variant=variant, is_beside_photo=self._keeps_photos
             )
+            pair = (image if side == unedited else balanced(side).pixels for side in (0, 1))
             return source, list(map(self.prepared, self._varied(pair, rng) if is_varied else pair))
         except (EditError, ImageError):
             return None
 
     def _varied(self, pair: Iterable[RGBImage], rng: np.random.Generator) -> Iterator[RGBImage]:
-        """Both pictures are shifted alike. Each gets its own light, as far as the default conditions go.
+        """Both pictures are shifted alike. Each gets its own light, within what real photos of a subject show.
 
         If some look is expected to tell the classes apart, the light stays.
         """
