@@ -109,7 +109,9 @@ def test_a_closed_terminal_ends_the_run_and_leaves_no_files(job, model, name, tm
     assert list(tmp_path.glob("temporary/cof-*"))
     process.stderr.close()
     process.send_signal(signal.SIGHUP)
-    assert process.wait(timeout=60) == 130 and statuses(name) == ["KILLED"] and not list(tmp_path.glob("temporary/cof-*"))
+    assert (
+        process.wait(timeout=60) == 130 and statuses(name) == ["KILLED"] and not list(tmp_path.glob("temporary/cof-*"))
+    )
 
 
 def test_a_changed_image_model_or_test_never_reuses_old_work(job, model, name):

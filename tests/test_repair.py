@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -18,6 +19,7 @@ from scenes import log_sklearn, torch_format
 from sklearn.neural_network import MLPClassifier
 
 from cof_mlflow import CofError, Segment, ShortcutTest, augment, cof_table, explain, gate, load_run, repair
+from cof_mlflow.api.repair_rounds import Round
 from cof_mlflow.datasets import open_dataset
 from cof_mlflow.repairing.data import training_sample
 
@@ -248,6 +250,15 @@ def test_a_cue_that_the_first_repair_uncovers_is_repaired_in_the_same_version(na
     assert status == 0 and "It still relies on 'flag'" in " ".join(out.split()) and versions(name) == 2
     answer = json.loads(cof("repair", run.run_id, "--data", "train", "--json")[1])
     assert {cue["label"] for cue in answer["cues"]} == {"mark", "flag"} and answer["model_uri"] == f"models:/{name}/3"
+
+
+@pytest.mark.parametrize(("suspected", "rounds"), [([], 1), (["mark"], 2), (["flag"], 2)])
+def test_a_suspicion_that_is_left_or_new_gets_deeper_training_and_is_not_itself_repaired(
+    suspected, rounds, name, cof, monkeypatch
+):
+    monkeypatch.setattr(Round, "suspected", suspected)
+    status, _, err = cof("repair", found(name).run_id, "--data", "train", "--rounds", 2)
+    assert status == 0 and re.findall(r"Round \d: repairing (.*)\.", err) == ["'mark'"] * rounds
 
 
 def test_a_model_with_nothing_else_to_learn_fails_and_is_not_registered(name, cof):

@@ -21,7 +21,7 @@ from cof_mlflow.datasets.dataset import Dataset
 from cof_mlflow.engine.compute import RunResults, compute_results
 from cof_mlflow.engine.preflight import class_warnings, example_images, true_class_ids
 from cof_mlflow.evidence.sways import cue_sways
-from cof_mlflow.evidence.verdict import CONCERNS
+from cof_mlflow.evidence.verdict import CONCERNS, Verdict
 from cof_mlflow.gating.evidence import check_predictions
 from cof_mlflow.repairing.cues import repairable, with_backgrounds_joined, with_marks_behind_probes
 from cof_mlflow.repairing.data import check_classes_match, check_pixels_differ
@@ -61,9 +61,13 @@ class Round(NamedTuple):
         return repairable(self.results.verdicts, self.results.test)
 
     @property
+    def suspected(self) -> list[str]:
+        return self.results.verdicts.named(Verdict.SUSPECTED)
+
+    @property
     def merit(self) -> tuple[int, float]:
-        """The fewest findings, and then the accuracy, less what a sway that is left could add to it."""
-        sways = cue_sways(self.results.verdicts)["sway"].reindex(self.cues).fillna(0).clip(0)
+        """The fewest findings, and then the accuracy, less what a sway that is left or suspected could add to it."""
+        sways = cue_sways(self.results.verdicts)["sway"].reindex([*self.cues, *self.suspected]).fillna(0).clip(0)
         return -len(self.findings), self.accuracies["candidate"].get(UNCHANGED, 0) - sways.max() / 2
 
 
@@ -79,8 +83,8 @@ class Rounds:
         """The best round, among those that helped and did no harm.
 
         A further round takes on the findings that a fixed cue has uncovered, but not those `left_alone`. Or it trains
-        deeper layers, if a cue is still there or accuracy has clearly fallen. The images that are set aside cannot show
-        that, because the old model has learned them by heart.
+        deeper layers against the same cues, if one of them may still be there, a suspicion is new, or accuracy has
+        clearly fallen. The images that are set aside cannot show that, because the old model has learned them by heart.
         """
         good, done = list[Round](), None
         for number in range(1, self._options["rounds"] + 1):
@@ -91,7 +95,8 @@ class Rounds:
             known = {*cues, *left_alone, *(done.results.verdicts.parts["label"] if SURROUNDINGS in cues else ())}
             uncovered = [] if cause else [label for label in done.findings if label not in known]
             has_fallen = done.accuracies["high"].get(UNCHANGED, 0) < 0
-            is_unfinished = cause or has_fallen or not set(cues).isdisjoint(done.findings)
+            unchased = set(self._stored.verdicts.named(*CONCERNS)).difference(cues)
+            is_unfinished = cause or has_fallen or not unchased.issuperset([*done.findings, *done.suspected])
             if not (uncovered or (is_unfinished and not done.fitted.is_exhausted)):
                 break
             if 2 * time.monotonic() - started > self._deadline:
