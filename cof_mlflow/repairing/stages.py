@@ -85,7 +85,7 @@ def fit(
         has_gained = best[0] > balanced_accuracy(before) - before["sway"].max()
         trainer.set_weights(best[1].weights if has_gained and not trainer.has_batch_norm else start)
         # A model that has only forgotten its cue, and cannot yet see its subject, is not swayed either.
-        if after["sure_sway"].max() <= MAX_SWAY and accuracy >= before["unedited"].max() - 2 * _NOISE:
+        if after["sure_sway"].max() <= MAX_SWAY and accuracy >= before["unedited"].max() - _NOISE:
             break
     assert best is not None
     trainer.set_weights(best[1].weights)
