@@ -26,6 +26,7 @@ LIGHTS: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {
     "cool light": lambda pixels: pixels * torch.tensor([0.82, 1, 1.12])[:, None, None],
     "haze": lambda pixels: pixels * 0.7 + 0.15,
     "faded colours": lambda pixels: v2.functional.adjust_saturation(pixels, 0.6),
+    "vivid colours": lambda pixels: v2.functional.adjust_saturation(pixels, 1 / 0.6),
 }
 Unseen = Mapping[str, np.ndarray]
 
@@ -67,7 +68,7 @@ def _in_other_light(pixels: torch.Tensor) -> torch.Tensor:
         return torch.empty(len(pixels), channels, 1, 1).uniform_(low, high)
 
     grey = pixels.mean(dim=1, keepdim=True)
-    pixels = grey + (pixels - grey) * between(0.4, 1.3)
+    pixels = grey + (pixels - grey) * 3 ** between(-1, 1)
     pixels = 0.5 + (pixels - 0.5) * between(0.6, 1.2)
     return pixels * between(0.5, 1.4) * between(0.8, 1.2, 3)
 
