@@ -1,7 +1,8 @@
 """Runs scan, review, gate and repair with their defaults on models whose truth is known, and writes one JSON file.
 
 DATA has the folders bar, boats, chest, coco, horse-zebra, leaves and trash; docs/evidence.md says where to get them.
-The folders and the models of each seed are made once, and kept in --cache. Run nothing else meanwhile.
+The folders and the models of each seed are made once, and kept in --cache. Empty it when their recipe changes.
+Run nothing else meanwhile.
 """
 
 import argparse

@@ -9,9 +9,11 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import mlflow
 import numpy as np
+import pandas as pd
 import pytest
 from mlflow.models import Model
 from PIL import Image
@@ -19,8 +21,10 @@ from scenes import log_sklearn, torch_format
 from sklearn.neural_network import MLPClassifier
 
 from cof_mlflow import CofError, Segment, ShortcutTest, augment, cof_table, explain, gate, load_run, repair
+from cof_mlflow.api import repair_rounds
 from cof_mlflow.api.repair_rounds import Round
 from cof_mlflow.datasets import open_dataset
+from cof_mlflow.repairing import stages
 from cof_mlflow.repairing.data import training_sample
 
 torch = pytest.importorskip("torch")
@@ -259,6 +263,26 @@ def test_a_suspicion_that_is_left_or_new_gets_deeper_training_and_is_not_itself_
     monkeypatch.setattr(Round, "suspected", suspected)
     status, _, err = cof("repair", found(name).run_id, "--data", "train", "--rounds", 2)
     assert status == 0 and re.findall(r"Round \d: repairing (.*)\.", err) == ["'mark'"] * rounds
+
+
+def test_a_second_round_does_not_start_if_its_deeper_stage_would_end_after_the_time_budget(name, cof, monkeypatch):
+    monkeypatch.setattr(Round, "suspected", ["mark"])
+    monkeypatch.setattr(stages, "_estimate", lambda *given: {stage: 3600 * stage.share for stage in given[-1]})
+    status, _, err = cof("repair", found(name).run_id, "--data", "train", "--time-budget", 10)
+    assert status == 0 and "Round 2" not in err and "no room for another round" in err
+
+
+def test_a_suspicion_that_both_rounds_share_does_not_hide_what_is_left_of_the_repaired_cue(monkeypatch):
+    monkeypatch.setattr(Round, "findings", [])
+    monkeypatch.setattr(Round, "suspected", ["flag"])
+    monkeypatch.setattr(repair_rounds, "cue_sways", lambda sways: pd.DataFrame({"sway": sways}))
+
+    def merit(sway, accuracy):
+        results = SimpleNamespace(verdicts={"mark": sway, "flag": 0.2})
+        accuracies = pd.DataFrame({"candidate": {repair_rounds.UNCHANGED: accuracy}})
+        return Round(["mark"], None, 0, None, results, accuracies, None).merit
+
+    assert merit(0.15, 0.92) < merit(0, 0.89) < merit(0, 0.92)
 
 
 def test_a_model_with_nothing_else_to_learn_fails_and_is_not_registered(name, cof):

@@ -360,7 +360,7 @@ class RepairOptions(BalancingOptions, total=False):
         "DataLike | None", Option("The run's images, if they have moved or were in memory.", Group.INPUT, "PATH")
     ]
     rounds: Annotated[
-        int, Option("Train at most N times, as fixed cues uncover others (default 3).", Group.TEST, "N", 3, type=int)
+        int, Option("Train at most N times, for cues that are left or new (default 3).", Group.TEST, "N", 3, type=int)
     ]
     time_budget: Annotated[
         float | None,

@@ -36,6 +36,7 @@ from cof_mlflow.report.wording import quoted
 from cof_mlflow.tracking.stored_run import StoredRun
 
 _MAX_BALANCED_LOSS = 0.05  # In accuracy on balanced pictures, where the shortcut was no use to the old model.
+_SLIGHT_LOSS = 0.02  # In held-out accuracy. After a larger one, deeper layers are tried too.
 
 
 class RepairFailed(CofError):
@@ -62,13 +63,15 @@ class Round(NamedTuple):
 
     @property
     def suspected(self) -> list[str]:
-        return self.results.verdicts.named(Verdict.SUSPECTED)
+        return repairable(self.results.verdicts, self.results.test, [Verdict.SUSPECTED])
 
     @property
     def merit(self) -> tuple[int, float]:
-        """The fewest findings, and then the accuracy, less what a sway that is left or suspected could add to it."""
-        sways = cue_sways(self.results.verdicts)["sway"].reindex([*self.cues, *self.suspected]).fillna(0).clip(0)
-        return -len(self.findings), self.accuracies["candidate"].get(UNCHANGED, 0) - sways.max() / 2
+        """The fewest findings, and then the accuracy, less what a repaired cue and a suspected one could add to it."""
+        sways = cue_sways(self.results.verdicts)["sway"].fillna(0).clip(0)
+        others = [label for label in self.suspected if label not in self.cues]
+        owed = sum(max(sways[sways.index.isin(labels)], default=0) for labels in (self.cues, others))
+        return -len(self.findings), self.accuracies["candidate"].get(UNCHANGED, 0) - owed / 2
 
 
 class Rounds:
@@ -84,7 +87,7 @@ class Rounds:
 
         A further round takes on the findings that a fixed cue has uncovered, but not those `left_alone`. Or it trains
         deeper layers against the same cues, if one of them may still be there, a suspicion is new, or accuracy has
-        clearly fallen. The images that are set aside cannot show that, because the old model has learned them by heart.
+        fallen. The images that are set aside cannot show that, because the old model has learned them by heart.
         """
         good, done = list[Round](), None
         for number in range(1, self._options["rounds"] + 1):
@@ -92,14 +95,15 @@ class Rounds:
             started, done = time.monotonic(), self._train_and_test(cues, done and done.fitted)
             cause = self._why_refused(done)
             good += [] if cause else [done]
-            known = {*cues, *left_alone, *(done.results.verdicts.parts["label"] if SURROUNDINGS in cues else ())}
-            uncovered = [] if cause else [label for label in done.findings if label not in known]
-            has_fallen = done.accuracies["high"].get(UNCHANGED, 0) < 0
-            unchased = set(self._stored.verdicts.named(*CONCERNS)).difference(cues)
-            is_unfinished = cause or has_fallen or not unchased.issuperset([*done.findings, *done.suspected])
-            if not (uncovered or (is_unfinished and not done.fitted.is_exhausted)):
+            repaired = {*cues, *(done.results.verdicts.parts["label"] if SURROUNDINGS in cues else ())}
+            uncovered = [] if cause else [label for label in done.findings if label not in (*repaired, *left_alone)]
+            has_fallen = done.accuracies["change"].get(UNCHANGED, 0) < -_SLIGHT_LOSS
+            untouched = set(self._stored.verdicts.named(*CONCERNS)) - repaired
+            is_unfinished = cause or has_fallen or not untouched.issuperset([*done.findings, *done.suspected])
+            seconds = 0 if uncovered else done.fitted.deeper_seconds if is_unfinished else None
+            if seconds is None:
                 break
-            if 2 * time.monotonic() - started > self._deadline:
+            if 2 * time.monotonic() - started + seconds > self._deadline:
                 logger.info("The time budget leaves no room for another round.")
                 break
             cues = [*cues, *uncovered]

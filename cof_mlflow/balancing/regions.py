@@ -69,7 +69,8 @@ class RegionCue:
         """
         if is_beside_photo and self.label == SURROUNDINGS:
             treatment = Treatment.SHOW if rng.random() < self._shown_beside_photo else Treatment.EDIT_AWAY
-            donors = [one for one in self._donors if one.item.true_class != source.item.true_class] or self._donors
+            own = set(source.item.classes)
+            donors = [one for one in self._donors if own.isdisjoint(one.item.classes)] or self._donors
         else:
             swap = rng_for(self._seed, source.image_id, self.label).integers(2)
             treatment, donors = self._treatments[source.image_id][side ^ swap], self._donors

@@ -1,19 +1,24 @@
 """Which cues a repair takes on."""
 
+from collections.abc import Iterable
+
 from cof_mlflow.config.shortcut_test import ShortcutTest, concepts_by_label, discover_of, expected_labels, probe_labels
 from cof_mlflow.core.schema import TRAINING_EDIT
 from cof_mlflow.core.segment import SMALL_KINDS, SURROUNDINGS, CueKind
 from cof_mlflow.datasets.dataset import Dataset
 from cof_mlflow.engine.fitting import fit_test
-from cof_mlflow.evidence.verdict import FINDINGS, Verdicts
+from cof_mlflow.evidence.verdict import FINDINGS, Verdict, Verdicts
 
 _NEVER_THE_SUBJECT = (CueKind.ARTEFACT, CueKind.LOOK, CueKind.PROBE)
 
 
-def repairable(verdicts: Verdicts, test: ShortcutTest) -> list[str]:
-    """The findings that no class expects. Until a review has named the subject, only marks and looks are safe."""
-    findings = [label for label in verdicts.named(*FINDINGS) if label not in expected_labels(test.expect)]
-    return [label for label in findings if test.expect or _is_not_the_subject(verdicts, label)]
+def repairable(verdicts: Verdicts, test: ShortcutTest, among: Iterable[Verdict] = FINDINGS) -> list[str]:
+    """The cues with one of these verdicts that no class expects.
+
+    Until a review has named the subject, only marks and looks are safe.
+    """
+    labels = [label for label in verdicts.named(*among) if label not in expected_labels(test.expect)]
+    return [label for label in labels if test.expect or _is_not_the_subject(verdicts, label)]
 
 
 def causes_first(cues: list[str], verdicts: Verdicts, test: ShortcutTest) -> list[str]:

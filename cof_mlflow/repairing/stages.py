@@ -48,7 +48,7 @@ class Fitted(NamedTuple):
     before: pd.DataFrame
     after: pd.DataFrame
     weights: list[NDArray[Any]]
-    is_exhausted: bool  # Whether no deeper stage is left to try.
+    deeper_seconds: float | None  # About how long the next stage would take, if one is left to try.
 
 
 def fit(
@@ -79,17 +79,18 @@ def fit(
         logger.info(f"After training {stage.name}, the sway is up to {sway:.0%}, and the accuracy {accuracy:.0%}.")
         if best is None or accuracy - sway >= best[0] - _FLATTERY:
             deepest = max(stage, earlier.stage if earlier else stage, key=stages.index)
-            best = accuracy - sway, Fitted(deepest, before, after, trainer.weights(), False)
+            best = accuracy - sway, Fitted(deepest, before, after, trainer.weights(), None)
         # A last layer that could only give up on its features would pass no gradient on to the layers before it.
         # Any other would hold them to the old features, which matters if they have the time to learn new ones.
         has_gained = best[0] > balanced_accuracy(before) - before["sway"].max()
         trainer.set_weights(best[1].weights if has_gained and not trainer.has_batch_norm else start)
         # A model that has only forgotten its cue, and cannot yet see its subject, is not swayed either.
-        if after["sure_sway"].max() <= MAX_SWAY and accuracy >= before["unedited"].max() - _NOISE:
+        if after["sure_sway"].max() <= MAX_SWAY and accuracy >= before["unedited"].max() - 2 * _NOISE:
             break
     assert best is not None
     trainer.set_weights(best[1].weights)
-    return best[1]._replace(is_exhausted=stages[-1] in (stage, best[1].stage))
+    deeper = () if stage == stages[-1] else stages[stages.index(best[1].stage) + 1 :]
+    return best[1]._replace(deeper_seconds=seconds[deeper[0]] if deeper else None)
 
 
 def balanced_accuracy(measured: pd.DataFrame) -> float:
