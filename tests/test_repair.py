@@ -26,6 +26,8 @@ from cof_mlflow.api.repair_rounds import Round
 from cof_mlflow.datasets import open_dataset
 from cof_mlflow.repairing import stages
 from cof_mlflow.repairing.data import training_sample
+from cof_mlflow.repairing.last_layer import refit
+from cof_mlflow.repairing.trainer import Batch, Link
 
 torch = pytest.importorskip("torch")
 nn = torch.nn
@@ -283,6 +285,35 @@ def test_a_suspicion_that_both_rounds_share_does_not_hide_what_is_left_of_the_re
         return Round(["mark"], None, 0, None, results, accuracies, None).merit
 
     assert merit(0.15, 0.92) < merit(0, 0.89) < merit(0, 0.92)
+
+
+def test_grain_is_not_learned_again_from_the_photos_that_lack_it():
+    """One feature is the subject, and one the grain. Only the first class has photos without grain."""
+    rng, classes = np.random.default_rng(0), np.arange(400) % 2
+    features = np.ones((400, 2, 2), np.float32)
+    features[..., 0], features[classes == 0, 1, 1] = (classes + rng.normal(0, 1, 400))[:, None], 0
+
+    def reliance(in_pair):
+        batch = Batch(features.reshape(-1, 2), np.eye(2)[classes].repeat(2, axis=0), np.tile(in_pair, 400))
+        subject, grain = np.diff(refit(batch, Link(False, False), has_bias=True).weight).ravel()
+        return grain / subject
+
+    assert abs(reliance([2.0, 0.0])) < 0.01 and reliance([1.0, 1.0]) > 0.1
+
+
+def test_beside_a_grainy_picture_the_photo_comes_second_and_has_no_weight(name, monkeypatch):
+    make_data(cues=())
+    run = explain(log_torch(name, linear_network()), "held-out", test=ShortcutTest(looks=["noise"]), **TEST)
+    images, classes = photos(120, 0, cues=())
+    images[classes == 0] = images[classes == 0].mean((1, 2), keepdims=True)
+    write("train", images, classes)
+    seen = []
+    monkeypatch.setattr(stages, "refit", lambda examples, *_, **__: seen.append(examples) or sys.exit())
+    with pytest.raises(SystemExit):
+        repair(run, "train", label="look-noise")
+    inputs, targets, weights = (part.reshape(-1, 2, *part.shape[1:]) for part in seen[0])
+    grainy, photo = inputs[targets[:, 0, 0] == 1].std(axis=2).T
+    assert (weights[:, 0] > 0).all() and not weights[:, 1].any() and photo.max() < 1e-6 < grainy.min()
 
 
 def test_a_model_with_nothing_else_to_learn_fails_and_is_not_registered(name, cof):

@@ -36,7 +36,7 @@ from cof_mlflow.report.wording import quoted
 from cof_mlflow.tracking.stored_run import StoredRun
 
 _MAX_BALANCED_LOSS = 0.05  # In accuracy on balanced pictures, where the shortcut was no use to the old model.
-_SLIGHT_LOSS = 0.02  # In held-out accuracy. After a larger one, deeper layers are tried too.
+_SLIGHT_LOSS = 0.02  # In accuracy. After a larger one, deeper layers are tried too.
 
 
 class RepairFailed(CofError):
@@ -64,6 +64,12 @@ class Round(NamedTuple):
     @property
     def suspected(self) -> list[str]:
         return repairable(self.results.verdicts, self.results.test, [Verdict.SUSPECTED])
+
+    @property
+    def accuracy_loss(self) -> float:
+        """The larger of that on the held-out images, and that on the set-aside ones once they are balanced."""
+        when_balanced = self.fitted.before["unedited"].max() - balanced_accuracy(self.fitted.after)
+        return float(max(when_balanced, -self.accuracies["change"].get(UNCHANGED, 0)))
 
     @property
     def merit(self) -> tuple[int, float]:
@@ -97,7 +103,7 @@ class Rounds:
             good += [] if cause else [done]
             repaired = {*cues, *(done.results.verdicts.parts["label"] if SURROUNDINGS in cues else ())}
             uncovered = [] if cause else [label for label in done.findings if label not in (*repaired, *left_alone)]
-            has_fallen = done.accuracies["change"].get(UNCHANGED, 0) < -_SLIGHT_LOSS
+            has_fallen = done.accuracy_loss > _SLIGHT_LOSS
             untouched = set(self._stored.verdicts.named(*CONCERNS)) - repaired
             is_unfinished = cause or has_fallen or not untouched.issuperset([*done.findings, *done.suspected])
             seconds = 0 if uncovered else done.fitted.deeper_seconds if is_unfinished else None

@@ -53,8 +53,8 @@ class RegionCue:
         if not self._donors:
             raise CofError(f"Every image with '{label}' was left out, so it cannot be balanced. The warnings say why.")
         self._treatments = self._plan(classes)
-        # Two classes can cancel each other's surroundings. Many cannot, and learn more from having none.
-        self._shown_beside_photo = 0.75 if len(classes) == 2 else 0.5
+        # Two classes can cancel each other's surroundings. Many cannot, and learn more where there are none.
+        self._shown_beside_photo = 0.75 if len(classes) == 2 else 0.25
 
     def is_visible(self, area: float) -> bool:
         return area > 0 and area >= _VISIBLE * self.usual_area

@@ -18,14 +18,15 @@ def refit(examples: Batch, link: Link, *, has_bias: bool) -> Head:
     spread = np.maximum(spread, 0.1 * spread.mean() + 1e-12)  # A feature that hardly varies here may do so elsewhere.
     features = np.column_stack([(features - mean) / spread, np.full(len(features), has_bias)]).astype(np.float32)
     shares, shape = (weights / weights.sum())[:, None], (features.shape[1], targets.shape[1])
+    pair_shares = (examples.pair_weights / weights.sum())[:, None]
 
     def loss_and_gradient(flat: Floats) -> tuple[float, Floats]:
         matrix = flat.reshape(shape)
         logits = features @ matrix.astype(np.float32)
         normaliser = np.logaddexp(0, logits) if link.is_sigmoid else logsumexp(logits, axis=1, keepdims=True) * targets
         from_pair = logits - logits.reshape(-1, 2, shape[1]).mean(1).repeat(2, axis=0)
-        loss = (shares * (normaliser - targets * logits + _PAIR_PENALTY * from_pair**2)).sum(dtype=float)
-        slopes = shares * (link.of_logits(logits) - targets + 2 * _PAIR_PENALTY * from_pair)
+        loss = (shares * (normaliser - targets * logits) + pair_shares * _PAIR_PENALTY * from_pair**2).sum(dtype=float)
+        slopes = shares * (link.of_logits(logits) - targets) + pair_shares * 2 * _PAIR_PENALTY * from_pair
         gradient = features.T @ slopes + _RIDGE * matrix
         return loss + _RIDGE / 2 * (matrix**2).sum(), gradient.ravel()
 

@@ -73,7 +73,8 @@ class MlpTrainer:
         """For each parameter, of the cross-entropy with the true classes and with the answer to the picture's twin."""
         scores, gradients = self.outputs(batch.inputs), list[Any]()
         twins = scores.reshape(-1, 2, scores.shape[1])[:, ::-1].reshape(scores.shape)
-        slope = (scores - batch.targets + 2 * PAIR_WEIGHT * (scores - twins)) * batch.weights[:, None]
+        slope = (scores - batch.targets) * batch.weights[:, None]
+        slope += 2 * PAIR_WEIGHT * (scores - twins) * batch.pair_weights[:, None]
         for (weight, _), values in zip(self._layers[::-1], self._layer_inputs(batch.inputs)[::-1], strict=True):
             gradients[:0] = values.T @ slope / len(slope), slope.mean(0)
             slope = slope @ weight.T * (values > 0)

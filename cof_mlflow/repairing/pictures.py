@@ -50,7 +50,8 @@ class Pictures:
             self.aside += members[:count]
             self.training += members[count:]
         has_surroundings = any(cue.label == SURROUNDINGS for cue in balancer.regions)
-        self._keeps_photos = has_surroundings or any(look.is_one_way for look in balancer.looks)
+        self._has_one_way_look = any(look.is_one_way for look in balancer.looks)
+        self._keeps_photos = has_surroundings or self._has_one_way_look
         self._class_sizes = Counter(source.item.true_class for source in self.training)
 
     @property
@@ -85,7 +86,7 @@ class Pictures:
         """
         try:
             image, rng = source.item.load(), rng_for(self._seed, source.image_id, "unedited", variant)
-            unedited = rng.integers(2) if self._keeps_photos else None
+            unedited = 1 if self._has_one_way_look else rng.integers(2) if self._keeps_photos else None
             balanced = partial(
                 self.balancer.picture, source, image, variant=variant, is_beside_photo=self._keeps_photos
             )
@@ -112,8 +113,11 @@ class Pictures:
         """A model with one output for two classes has only the second class's column."""
         targets = np.array([self.classes_of(source)[-width:] for source, _ in pairs], np.float32)
         weights: Floats = np.array([self._weight(source) for source, _ in pairs], np.float32)
+        # Photos without grain or blur are mostly of one class, and would teach the shortcut again. So the model learns
+        # the class from the other picture alone, and must answer the photo, which comes second, in the same way.
+        in_pair = np.array([2, 0] if self._has_one_way_look else [1, 1], np.float32)
         inputs = self.collate([picture for _, pair in pairs for picture in pair])
-        return Batch(inputs, targets.repeat(2, axis=0), weights.repeat(2))
+        return Batch(inputs, targets.repeat(2, axis=0), np.outer(weights, in_pair).ravel())
 
     def _weight(self, source: TrainingImage) -> float:
         if self._classifier.threshold is not None:  # Most combinations of a multi-label model's classes are rare.

@@ -22,7 +22,12 @@ LOGIT_PAIR_WEIGHT = 0.1
 class Batch(NamedTuple):
     inputs: NDArray[Any]  # As the model takes them. Each image's two pictures follow each other.
     targets: Floats  # A row for each picture, with 1 for each output that should win.
-    weights: Floats  # They make every class count alike.
+    weights: Floats  # They make every class count alike. A picture with 0 must only be answered as its twin is.
+
+    @property
+    def pair_weights(self) -> Floats:
+        """For each picture, the mean weight of its pair."""
+        return np.asarray(self.weights.reshape(-1, 2).mean(1).repeat(2))
 
 
 class Head(NamedTuple):
