@@ -316,6 +316,25 @@ def test_beside_a_grainy_picture_the_photo_comes_second_and_has_no_weight(name, 
     assert (weights[:, 0] > 0).all() and not weights[:, 1].any() and photo.max() < 1e-6 < grainy.min()
 
 
+def test_a_condition_is_trained_for_beside_grain(name, monkeypatch):
+    make_data(cues=())
+    test = ShortcutTest(looks=["noise"], conditions=["dim light"])
+    run, seen = explain(log_torch(name, linear_network()), "held-out", test=test, **TEST), []
+    monkeypatch.setattr(stages, "refit", lambda examples, *_, **__: seen.append(examples) or sys.exit())
+    with pytest.raises(SystemExit):
+        repair(run, "train", label=["look-noise", "dim light"])
+    edited, photo = seen[0].inputs.mean(axis=1).reshape(-1, 2).T
+    assert 0.25 < np.mean(edited < 0.7 * photo) < 0.75
+
+
+@pytest.mark.parametrize(("balanced", "change", "loss"), [(0.9, 0.01, 0), (0.8, -0.01, 0.1), (0.9, -0.05, 0.05)])
+def test_a_loss_of_accuracy_counts_whether_the_held_out_or_the_balanced_images_show_it(balanced, change, loss):
+    after = pd.DataFrame({"with_cue": [balanced], "without_cue": [balanced]})
+    fitted = SimpleNamespace(before=pd.DataFrame({"unedited": [0.9]}), after=after)
+    accuracies = pd.DataFrame({"change": {repair_rounds.UNCHANGED: change}})
+    assert Round(["mark"], fitted, 0, None, None, accuracies, None).accuracy_loss == pytest.approx(loss)
+
+
 def test_a_model_with_nothing_else_to_learn_fails_and_is_not_registered(name, cof):
     make_data(gap=0)
     metadata = {"cof": METADATA["cof"] | {"check_preprocessing": False}}

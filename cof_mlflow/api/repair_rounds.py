@@ -93,7 +93,7 @@ class Rounds:
 
         A further round takes on the findings that a fixed cue has uncovered, but not those `left_alone`. Or it trains
         deeper layers against the same cues, if one of them may still be there, a suspicion is new, or accuracy has
-        fallen. The images that are set aside cannot show that, because the old model has learned them by heart.
+        fallen.
         """
         good, done = list[Round](), None
         for number in range(1, self._options["rounds"] + 1):
@@ -106,8 +106,8 @@ class Rounds:
             has_fallen = done.accuracy_loss > _SLIGHT_LOSS
             untouched = set(self._stored.verdicts.named(*CONCERNS)) - repaired
             is_unfinished = cause or has_fallen or not untouched.issuperset([*done.findings, *done.suspected])
-            seconds = 0 if uncovered else done.fitted.deeper_seconds if is_unfinished else None
-            if seconds is None:
+            seconds = 0 if uncovered else done.fitted.deeper_seconds
+            if seconds is None or not (uncovered or is_unfinished):
                 break
             if 2 * time.monotonic() - started + seconds > self._deadline:
                 logger.info("The time budget leaves no room for another round.")

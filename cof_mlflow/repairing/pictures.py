@@ -82,21 +82,23 @@ class Pictures:
     ) -> tuple[TrainingImage, list[NDArray[Any]]] | None:
         """A model that sees only new surroundings, or only blurred or grainy pictures, forgets real photos.
 
-        So there one of the two is the photo. With any other cue, one is nearly the photo anyway.
+        So there the second of the two is the photo. With any other cue, one is nearly the photo anyway.
         """
         try:
             image, rng = source.item.load(), rng_for(self._seed, source.image_id, "unedited", variant)
-            unedited = 1 if self._has_one_way_look else rng.integers(2) if self._keeps_photos else None
             balanced = partial(
                 self.balancer.picture, source, image, variant=variant, is_beside_photo=self._keeps_photos
             )
-            pair = (image if side == unedited else balanced(side).pixels for side in (0, 1))
+            if self._keeps_photos:
+                pair = balanced(int(rng.integers(2))).pixels, image
+            else:
+                pair = balanced(0).pixels, balanced(1).pixels
             return source, list(map(self.prepared, self._varied(pair, rng) if is_varied else pair))
         except (EditError, ImageError):
             return None
 
     def _varied(self, pair: Iterable[RGBImage], rng: np.random.Generator) -> Iterator[RGBImage]:
-        """Both pictures are shifted alike. Each gets its own light, within what real photos of a subject show.
+        """Both pictures are shifted alike, and each gets its own slight change of light.
 
         If some look is expected to tell the classes apart, the light stays.
         """

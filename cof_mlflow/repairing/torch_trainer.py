@@ -172,7 +172,8 @@ def _cpu_has_bfloat16() -> bool:
 
 
 def _loss(outputs: torch.Tensor, batch: Batch, link: Link) -> torch.Tensor:
-    targets, weights = (torch.from_numpy(part).to(outputs.device) for part in (batch.targets, batch.weights))
+    parts = batch.targets, batch.weights, batch.pair_weights[::2]
+    targets, weights, pair_weights = (torch.from_numpy(part).to(outputs.device) for part in parts)
     if link.gives_probabilities:
         against = (1 - outputs + _LEAST_PROBABILITY).log() if link.is_sigmoid else 0
         outputs = (outputs + _LEAST_PROBABILITY).log() - against
@@ -185,7 +186,7 @@ def _loss(outputs: torch.Tensor, batch: Batch, link: Link) -> torch.Tensor:
     gaps = outputs[::2] - outputs[1::2]
     squares = (gaps**2).mean(1) if link.is_sigmoid else ((gaps - gaps.mean(1, keepdim=True)) ** 2).sum(1)
     of_pairs = PAIR_WEIGHT * divergences + LOGIT_PAIR_WEIGHT * squares
-    return (losses * weights).mean() + (of_pairs * weights[::2]).mean()
+    return (losses * weights).mean() + (of_pairs * pair_weights).mean()
 
 
 def _as_array(tensor: Any) -> Floats:

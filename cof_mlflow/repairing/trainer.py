@@ -26,8 +26,8 @@ class Batch(NamedTuple):
 
     @property
     def pair_weights(self) -> Floats:
-        """For each picture, the mean weight of its pair."""
-        return np.asarray(self.weights.reshape(-1, 2).mean(1).repeat(2))
+        """For each picture, the larger weight of its pair."""
+        return np.asarray(self.weights.reshape(-1, 2).max(1).repeat(2))
 
 
 class Head(NamedTuple):
