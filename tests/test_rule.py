@@ -15,7 +15,7 @@ from cof_mlflow.evidence.rule import MARGIN, Answer, answer_views
 TOLERANCE = ShortcutTest().tolerance
 
 
-def answered(*sways_by_copy, images=100, cue_type="region", is_unfamiliar=False):
+def answered(*sways_by_copy, images=100, cue_type="region", is_unfamiliar=False, units=10**6):
     """A question for each argument, which lists each copy's trials as 1, 0 or -1. It gives their pooled views."""
     questions = pd.DataFrame({"label": ["cue"] * len(sways_by_copy), "cue_type": cue_type, "images": images})
     questions = questions.assign(is_unfamiliar=is_unfamiliar, is_cut_short=False, chosen_among=1)
@@ -29,6 +29,7 @@ def answered(*sways_by_copy, images=100, cue_type="region", is_unfamiliar=False)
         columns=["question", "copy_id", "effect", "control"],
     )
     trials = trials.assign(trial=trials.index, image_id=trials.index.astype(str), turns_class_off=False)
+    trials = trials.assign(unit_id=(trials.index % units).astype(str) if units else None)
     return answer_views(schema.typed(questions, schema.QUESTIONS), schema.typed(trials, schema.TRIALS), {}, TOLERANCE)
 
 
@@ -52,6 +53,17 @@ def test_without_its_correction_the_test_of_no_sway_is_mcnemars():
 def test_clear_counts_give_clear_answers():
     nearly_all, a_fifth = answered([1] * 48 + [0], [1] * 33 + [-1] + [0] * 134, *[[0] * 40] * 100)[:2].itertuples()
     assert nearly_all.low > 0.8 and nearly_all.answer == a_fifth.answer == Answer.FINDING
+
+
+def test_copies_that_are_given_again_narrow_the_interval_only_if_their_trials_are_independent():
+    rng = np.random.default_rng(0)
+    noisy = rng.permutation([1] * 90 + [-1] * 36 + [0] * 474).reshape(200, 3)
+    in_lockstep = np.repeat([1] * 30 + [-1] * 12 + [0] * 158, 3).reshape(200, 3)
+    once, independent, by_copy = (answered(one).iloc[0] for one in (in_lockstep[:, 0], noisy, in_lockstep))
+    by_unit = answered(np.tile(in_lockstep[:, 0], 3).reshape(200, 3), units=200).iloc[0]
+    few_units, older_run = (answered(noisy, units=units).iloc[0] for units in (4, None))
+    assert independent["high"] < TOLERANCE < once["high"] and independent["answer"] >= Answer.MINOR
+    assert [one["high"] for one in (by_copy, by_unit, few_units, older_run)] == pytest.approx([once["high"]] * 4)
 
 
 def test_a_copy_counts_once_in_the_interval_however_often_it_is_reused():

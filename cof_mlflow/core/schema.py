@@ -149,6 +149,7 @@ TRIALS = _schema(
     image_id=pa.string(),  # The image that was changed.
     donor_id=pa.string(),
     copy_id=pa.string(),  # The one of those two whose cue is tested, or its unit.
+    unit_id=pa.string(),  # The unit of the image that was changed. Older runs lack it.
     **{"class": pa.string()},  # As tables show it.
     original_class=pa.string(),  # As the model names it.
     turns_class_off=pa.bool_(),

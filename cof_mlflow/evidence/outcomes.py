@@ -182,6 +182,7 @@ class Answers:
             "image_id": trial.change.image_id,
             "donor_id": trial.change.donor_id,
             "copy_id": self._pool.unit_id(trial.copy),
+            "unit_id": self._pool.unit_id(trial.image),
             "class": outcome.name,
             "original_class": outcome.name and self._own_names.get(outcome.name, outcome.name),
             "turns_class_off": outcome.turns_class_off,

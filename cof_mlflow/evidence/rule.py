@@ -10,7 +10,7 @@ import pandas as pd
 
 from cof_mlflow.config.shortcut_test import EVERY_CLASS, Expect, expected_mask
 from cof_mlflow.cues.looks import LOOKS
-from cof_mlflow.evidence.interval import lower_bound, p_value, upper_bound
+from cof_mlflow.evidence.interval import Floats, lower_bound, p_value, upper_bound
 from cof_mlflow.evidence.questions import CueType, Experiment
 
 # With the test's `tolerance`, these are the rule's constants.
@@ -20,6 +20,7 @@ ENOUGH_COPIES = 40  # With fewer, one chance flip keeps an interval above the de
 MAX_FAILED = 0.1  # Edits may fail on the very images that matter, so a cue with more failures is not cleared.
 
 _LEAST_TO_FIND = 5  # A view with fewer trials cannot be a finding, so the correction does not count it.
+_UNSEEN = 2  # A sample may miss copies that turn every image, so the variance allows for this many more of them.
 _LARGER_DATA = (1.5, 2, 3, 5, 10, 20)  # The multiples of the data for which `more_data` is worked out.
 # Grain or blur can be given but not undone. The trials that try to undo it halve its sway over all classes.
 _ONE_WAY_LOOKS = [label for label, look in LOOKS.items() if look.one_way and look.returns_from == np.inf]
@@ -41,9 +42,8 @@ class Answer(IntEnum):
 def answer_views(questions: pd.DataFrame, trials: pd.DataFrame, expect: Expect, tolerance: float) -> pd.DataFrame:
     """Each view with its question's columns, its counts, its `sway` from `low` to `high`, and its `answer`.
 
-    The interval is about new copies, so a copy counts once however often it was used. A finding needs only the copies
-    at hand to sway the model, and there every changed image counts. So it does where a rare mark's few copies
-    are cleared.
+    The interval is about new copies, so it rests on the effective sample size. A finding needs only the copies at hand
+    to sway the model, and there every changed image counts. So it does where a rare mark's few copies are cleared.
     """
     views = measure_views(questions, trials, expect)
     sway, high, is_pooled = views["sway"], views["high"], views["class"].isna()
@@ -70,7 +70,7 @@ def answer_views(questions: pd.DataFrame, trials: pd.DataFrame, expect: Expect, 
     }
     more_data = pd.Series(np.nan, views.index)
     for times in reversed(_LARGER_DATA):
-        counts = views["wins"], views["losses"], times * views["copies"].mask(is_reused, views["size"])
+        counts = views["wins"], views["losses"], times * views["effective"].mask(is_reused, views["size"])
         is_found = asked * views["chosen_among"] * p_value(*counts, margin) <= ALPHA
         more_data[is_found | (p_value(counts[1], counts[0], counts[2], -tolerance) <= ALPHA / 2)] = times
     return views.assign(
@@ -92,26 +92,49 @@ def measure_views(questions: pd.DataFrame, trials: pd.DataFrame, expect: Expect)
     by_copy = rows.groupby([*_VIEW, "copy_id"], dropna=False).agg(**shares, trials=("wins", "size"))
     grouped = by_copy.assign(variance=1 / by_copy["trials"]).groupby(_VIEW, dropna=False)
     views = grouped.agg(**shares, trials=("trials", "sum"), copies=("trials", "size"), variance=("variance", "sum"))
+    views["size"] = views["copies"] ** 2 / views.pop("variance")  # Of the mean over the copies' means.
+    views["effective"] = _effective_size(rows.assign(difference=difference), views)
     views = views.assign(recipients=rows.groupby(_VIEW, dropna=False)["image_id"].nunique().to_numpy()).reset_index()
     bare = questions[~questions.index.isin(trials["question"])]
     if len(bare):
         is_expected = bare["label"].isin(expect.get(EVERY_CLASS, []))
         empty = pd.DataFrame({"question": bare.index, "expected": is_expected, "turns_class_off": False})
         views = pd.concat([views, empty], ignore_index=True)
-    views = views.fillna(dict.fromkeys(["wins", "losses", "trials", "copies", "recipients"], 0))
+    views = views.fillna(dict.fromkeys(["wins", "losses", "trials", "copies", "recipients", "size", "effective"], 0))
     tried = trials.groupby("question")["copy_id"].nunique().reindex(questions.index, fill_value=0)
     facts = questions.drop(columns=["class", "original_class", "turns_class_off"], errors="ignore")
     views = views.join(facts.assign(untried=questions["images"] - tried), on="question")
     views = views.astype({"is_unfamiliar": bool, "is_cut_short": bool, "expected": bool, "turns_class_off": bool})
     views = views.astype(dict.fromkeys(["chosen_among", "untried", "copies", "effect", "control"], float))
-    counts = views["wins"], views["losses"], views["copies"], ALPHA / 2 / views["chosen_among"]
-    size = (views["copies"] ** 2 / views["variance"].astype(float)).fillna(0)  # Of the mean over the copies' means.
+    counts = views["wins"], views["losses"], views["effective"], ALPHA / 2 / views["chosen_among"]
     return views.assign(
         sway=(views["wins"] - views["losses"]).where(views["trials"] > 0),
         low=lower_bound(*counts),
         high=upper_bound(*counts),
-        size=np.minimum(size, views["recipients"].astype(float)),  # An image that is changed again adds nothing.
+        size=views[["size", "recipients"]].astype(float).min(axis=1),  # An image that is changed again adds nothing.
     )
+
+
+def _effective_size(rows: pd.DataFrame, views: pd.DataFrame) -> Floats:
+    """How many independent trials would be as precise as each view's: at least its copies, and at most its `size`.
+
+    Trials that share a copy, or the unit that they change, may agree for that reason. The variance allows for both
+    (Cameron, Gelbach and Miller, Journal of Business and Economic Statistics 29, 2011).
+    """
+    view = rows.groupby(_VIEW, dropna=False).ngroup()
+    copies, sway = views["copies"].to_numpy(float), (views["wins"] - views["losses"]).to_numpy(float)
+    uses = rows.groupby([view, "copy_id"])["difference"].transform("size")
+    errors = (rows["difference"] - sway[view]) / uses / copies[view]
+
+    def variance(*shared: str) -> Floats:
+        sums = errors.groupby([view, *(rows[name] for name in shared)], dropna=False).sum()
+        return np.asarray((sums**2).groupby(level=0).sum(), float)
+
+    by_copy = variance("copy_id")
+    clustered = np.maximum(by_copy, by_copy + variance("unit_id") - variance("copy_id", "unit_id"))
+    clusters = np.clip(rows.groupby(view)["unit_id"].nunique().to_numpy(float), 1, copies)
+    of_one_trial = (views["wins"] + views["losses"]).to_numpy(float) - sway**2
+    return np.clip(of_one_trial / (clustered + _UNSEEN / clusters**2), copies, views["size"].to_numpy(float))
 
 
 def _by_view(trials: pd.DataFrame, expect: Expect) -> pd.DataFrame:
@@ -124,7 +147,7 @@ def _by_view(trials: pd.DataFrame, expect: Expect) -> pd.DataFrame:
     trials = trials.assign(expected=is_expected)
     is_excused = is_expected & ~trials["label"].isin(expect.get(EVERY_CLASS, []))
     is_excused |= ~is_about_class & is_excused.groupby([trials["question"], trials["trial"]]).transform("any")
-    firsts = dict.fromkeys(["image_id", "copy_id", "expected"], "first")
+    firsts = dict.fromkeys(["image_id", "copy_id", "unit_id", "expected"], "first")
     pooled = trials[~is_excused].groupby(["question", "trial"], as_index=False)
     pooled = pooled.agg(firsts | {"effect": "max", "control": "max"}).assign(turns_class_off=False)
     is_about_class &= trials["experiment"] != Experiment.TAKE_TEXTURE
