@@ -27,7 +27,7 @@ from cof_mlflow.datasets import open_dataset
 from cof_mlflow.repairing import stages
 from cof_mlflow.repairing.data import training_sample
 from cof_mlflow.repairing.last_layer import refit
-from cof_mlflow.repairing.trainer import Batch, Link
+from cof_mlflow.repairing.trainer import PAIR_WEIGHT, Batch, Link
 
 torch = pytest.importorskip("torch")
 nn = torch.nn
@@ -314,6 +314,17 @@ def test_beside_a_grainy_picture_the_photo_comes_second_and_has_no_weight(name, 
     inputs, targets, weights = (part.reshape(-1, 2, *part.shape[1:]) for part in seen[0])
     grainy, photo = inputs[targets[:, 0, 0] == 1].std(axis=2).T
     assert (weights[:, 0] > 0).all() and not weights[:, 1].any() and photo.max() < 1e-6 < grainy.min()
+
+
+def test_in_keras_each_picture_alone_is_penalised_for_differing_from_its_twin():
+    """Against grain, only one picture of a pair has any weight."""
+    pytest.importorskip("keras")
+    from cof_mlflow.repairing.keras_trainer import _losses
+
+    scores, targets = np.float32([[0.8, 0.2], [0.99, 0.01]]), np.float32([[1, 0], [1, 0]])
+    penalties = np.array(list(map(float, _losses(targets, scores, Link(False, True))))) + np.log(scores[:, 0])
+    divergence = np.sum((scores[0] - scores[1]) * np.log(scores[0] / scores[1]))
+    assert penalties == pytest.approx([PAIR_WEIGHT * divergence] * 2, abs=1e-4)
 
 
 def test_a_condition_is_trained_for_beside_grain(name, monkeypatch):

@@ -100,7 +100,8 @@ def _losses(targets: Any, outputs: Any, link: Link) -> Any:
     scores = (ops.sigmoid if link.is_sigmoid else ops.softmax)(outputs) if from_logits else outputs
     twins = ops.reshape(ops.flip(ops.reshape(scores, (-1, 2, scores.shape[1])), 1), (-1, scores.shape[1]))
     from_twin = entropy(twins, outputs, from_logits) - entropy(scores, outputs, from_logits)
-    return entropy(targets, outputs, from_logits) + 2 * PAIR_WEIGHT * from_twin
+    of_pair = ops.repeat(ops.mean(ops.reshape(from_twin, (-1, 2)), 1), 2)  # One half alone is no divergence.
+    return entropy(targets, outputs, from_logits) + 2 * PAIR_WEIGHT * of_pair
 
 
 def _all_layers(layer: Any) -> list[Any]:
