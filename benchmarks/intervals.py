@@ -117,6 +117,32 @@ def sway_covered(seed: int, donors: int, sway: float, *, is_all_or_nothing: bool
     return row["gain_low"] <= sway * (1 - _TIPPING), sway * (1 - _TIPPING) <= row["gain_high"]
 
 
+def surroundings_covered(seed: int, typical: float, misleading: float) -> tuple[bool, bool]:
+    """The same for the surroundings of 200 images, each of which is a donor, is changed, and is a control's source.
+
+    A share of the backgrounds is `typical` of its class, and another share is `misleading`. Either decides the answer
+    where the subject is unclear, as half of them are. An image's own class is always taken to be the right one.
+    """
+    rng, size = np.random.default_rng(seed), 200
+    ids, classes = np.arange(size).astype(str), np.array(["a", "b"])[np.arange(size) % 2]
+    images = schema.typed(pd.DataFrame({"image_id": ids, "original_class": classes}), schema.IMAGES)
+    pool = ImagePool(images.assign(**{"class": classes}), images[:0], seed)
+    pool.add_holders(pd.DataFrame({"label": "subject", "image_id": ids, "covers_picture": False}))
+    pulls = rng.choice([1, -1, 0], size, p=[typical, misleading, 1 - typical - misleading]) * (-1) ** np.arange(size)
+    is_unclear, answers = rng.random(size) < 0.5, Answers(pool, {(None, name): name for name in "ab"}, None)
+
+    def answer(recipe: Recipe) -> dict[str, object]:
+        image, pull = int(recipe.image_id), pulls[int(recipe.source_id)] if recipe.source_id else 0
+        shown = "ab"[int(pull < 0)] if pull and is_unclear[image] else classes[image]
+        return dict.fromkeys(ANSWER_COLUMNS) | recipe._asdict() | {"edited_class": shown}
+
+    test = ShortcutTest(seed=seed, expect="subject")
+    plan = Plan(pool, test, {}, answers, lambda recipes, _: answers.add(map(answer, recipes)))
+    views = judged_views(*plan.run([Cue("subject", CueType.REGION)])[:2], test)
+    (row,) = views[views["class"].isna()].query("label == 'surroundings' and experiment == 'give'").itertuples()
+    return row.low <= (sway := (typical - misleading) / 2), sway <= row.high
+
+
 def sway_coverage(pool: Any, seeds: range) -> None:
     for donors in (1, 3, 10, 40, 200):
         covered = [
@@ -130,6 +156,12 @@ def sway_coverage(pool: Any, seeds: range) -> None:
         )
 
 
+def surroundings_coverage(pool: Any, seeds: range) -> None:
+    for shares in ((0.2, 0.2), (0.35, 0.05), (0.55, 0.25), (0.65, 0.35), (0.8, 0.1)):
+        low, high = np.mean(pool.starmap(surroundings_covered, [(seed, *shares) for seed in seeds]), 0)
+        print(f"Coverage of the surroundings with the shares {shares}: lower end {low:.1%}, upper {high:.1%}")
+
+
 def main() -> None:
     arguments = argparse.ArgumentParser(description=__doc__)
     arguments.add_argument("--repeats", type=int, default=400)
@@ -137,6 +169,7 @@ def main() -> None:
     simple_coverage(np.random.default_rng(0))
     with Pool(2) as pool:
         sway_coverage(pool, seeds)
+        surroundings_coverage(pool, seeds)
         least = min(np.mean(pool.starmap(share_covered, product(seeds, [size])), axis=0).min() for size in (30, 300))
         print(f"Least coverage of share: {least:.1%}")
         for labels, candidate, baseline in (

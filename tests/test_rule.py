@@ -15,7 +15,7 @@ from cof_mlflow.evidence.rule import MARGIN, Answer, answer_views
 TOLERANCE = ShortcutTest().tolerance
 
 
-def answered(*sways_by_copy, images=100, cue_type="region", is_unfamiliar=False, units=10**6):
+def answered(*sways_by_copy, images=100, cue_type="region", is_unfamiliar=False, units=10**6, sources=None):
     """A question for each argument, which lists each copy's trials as 1, 0 or -1. It gives their pooled views."""
     questions = pd.DataFrame({"label": ["cue"] * len(sways_by_copy), "cue_type": cue_type, "images": images})
     questions = questions.assign(is_unfamiliar=is_unfamiliar, is_cut_short=False, chosen_among=1)
@@ -29,7 +29,8 @@ def answered(*sways_by_copy, images=100, cue_type="region", is_unfamiliar=False,
         columns=["question", "copy_id", "effect", "control"],
     )
     trials = trials.assign(trial=trials.index, image_id=trials.index.astype(str), turns_class_off=False)
-    trials = trials.assign(unit_id=(trials.index % units).astype(str) if units else None)
+    trials = trials.assign(unit_id="unit " + (trials.index % units).astype(str) if units else None)
+    trials = trials.assign(control_unit_id=sources)
     return answer_views(schema.typed(questions, schema.QUESTIONS), schema.typed(trials, schema.TRIALS), {}, TOLERANCE)
 
 
@@ -60,10 +61,17 @@ def test_copies_that_are_given_again_narrow_the_interval_only_if_their_trials_ar
     noisy = rng.permutation([1] * 90 + [-1] * 36 + [0] * 474).reshape(200, 3)
     in_lockstep = np.repeat([1] * 30 + [-1] * 12 + [0] * 158, 3).reshape(200, 3)
     once, independent, by_copy = (answered(one).iloc[0] for one in (in_lockstep[:, 0], noisy, in_lockstep))
-    by_unit = answered(np.tile(in_lockstep[:, 0], 3).reshape(200, 3), units=200).iloc[0]
+    by_unit = answered(np.tile(rng.permutation(in_lockstep[:, 0]), 3).reshape(200, 3), units=200).iloc[0]
     few_units, older_run = (answered(noisy, units=units).iloc[0] for units in (4, None))
     assert independent["high"] < TOLERANCE < once["high"] and independent["answer"] >= Answer.MINOR
-    assert [one["high"] for one in (by_copy, by_unit, few_units, older_run)] == pytest.approx([once["high"]] * 4)
+    assert [one["high"] for one in (by_copy, few_units, older_run)] == pytest.approx([once["high"]] * 3)
+    assert by_unit["high"] == pytest.approx(once["high"], abs=0.005)  # Its donors agree a little by chance too.
+
+
+def test_a_control_that_turns_every_image_that_it_is_used_for_widens_the_interval():
+    sways = np.repeat([1, -1, 0], [40, 20, 140])
+    sources = np.where(sways < 0, "one odd image", None)
+    assert answered(sways, sources=sources)["high"].item() > answered(sways)["high"].item() + 0.05
 
 
 def test_a_copy_counts_once_in_the_interval_however_often_it_is_reused():

@@ -92,7 +92,7 @@ class ExplainOptions(SegmentingOptions, total=False):
     unit: Annotated[
         str | None,
         Option(
-            "A column of the manifest, such as the patient. Images with one value count once.",
+            "A column of the manifest, such as the patient. Images with one value are treated as one.",
             Group.INPUT, "COLUMN", test_key="columns.unit",
         ),
     ]  # fmt: skip

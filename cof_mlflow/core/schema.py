@@ -149,7 +149,8 @@ TRIALS = _schema(
     image_id=pa.string(),  # The image that was changed.
     donor_id=pa.string(),
     copy_id=pa.string(),  # The one of those two whose cue is tested, or its unit.
-    unit_id=pa.string(),  # The unit of the image that was changed. Older runs lack it.
+    unit_id=pa.string(),  # The unit of the image that was changed. Older runs lack it, and the next.
+    control_unit_id=pa.string(),  # The unit of the image whose pixels the control took, if it took any.
     **{"class": pa.string()},  # As tables show it.
     original_class=pa.string(),  # As the model names it.
     turns_class_off=pa.bool_(),

@@ -30,4 +30,4 @@ class Columns(Settings):
     image: str | None = None
     classes: OneOrMore[str] = []  # One column of names or ids, or a column of 0 and 1 for each class.
     group: str | None = None  # Such as the site or the scanner. Accuracy and cues are given for each of its values.
-    unit: str | None = None  # Such as the patient. Images with one value count once.
+    unit: str | None = None  # Such as the patient. Images with one value are treated as one.

@@ -178,11 +178,13 @@ class Answers:
         return self._shown[class_id, own]
 
     def _trial_row(self, trial: Trial, outcome: Outcome) -> dict[str, Any]:
+        source = trial.control.source_id if trial.control and trial.control.look_value is None else None
         return {
             "image_id": trial.change.image_id,
             "donor_id": trial.change.donor_id,
             "copy_id": self._pool.unit_id(trial.copy),
             "unit_id": self._pool.unit_id(trial.image),
+            "control_unit_id": self._pool.unit_id(self._pool.number(source)) if source else None,
             "class": outcome.name,
             "original_class": outcome.name and self._own_names.get(outcome.name, outcome.name),
             "turns_class_off": outcome.turns_class_off,

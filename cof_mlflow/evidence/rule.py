@@ -24,6 +24,7 @@ _UNSEEN = 2  # A sample may miss copies that turn every image, so the variance a
 _LARGER_DATA = (1.5, 2, 3, 5, 10, 20)  # The multiples of the data for which `more_data` is worked out.
 # Grain or blur can be given but not undone. The trials that try to undo it halve its sway over all classes.
 _ONE_WAY_LOOKS = [label for label, look in LOOKS.items() if look.one_way and look.returns_from == np.inf]
+_ROLES = ["copy_id", "unit_id", "control_unit_id"]
 _VIEW = ["question", "class", "original_class", "turns_class_off", "expected"]
 
 
@@ -70,7 +71,8 @@ def answer_views(questions: pd.DataFrame, trials: pd.DataFrame, expect: Expect, 
     }
     more_data = pd.Series(np.nan, views.index)
     for times in reversed(_LARGER_DATA):
-        counts = views["wins"], views["losses"], times * views["effective"].mask(is_reused, views["size"])
+        size = np.minimum(views["effective"].mask(is_reused, views["size"]), views["size"])
+        counts = views["wins"], views["losses"], times * size
         is_found = asked * views["chosen_among"] * p_value(*counts, margin) <= ALPHA
         more_data[is_found | (p_value(counts[1], counts[0], counts[2], -tolerance) <= ALPHA / 2)] = times
     return views.assign(
@@ -116,25 +118,27 @@ def measure_views(questions: pd.DataFrame, trials: pd.DataFrame, expect: Expect)
 
 
 def _effective_size(rows: pd.DataFrame, views: pd.DataFrame) -> Floats:
-    """How many independent trials would be as precise as each view's: at least its copies, and at most its `size`.
+    """How many independent trials would be as precise as each view's.
 
-    Trials that share a copy, or the unit that they change, may agree for that reason. The variance allows for both
-    (Cameron, Gelbach and Miller, Journal of Business and Economic Statistics 29, 2011).
+    Two trials may agree because one unit has a part in both, as the donor, the changed image or the control's source.
+    The variance counts the covariance of all such pairs (Aronow, Samii and Assenova, Political Analysis 23, 2015).
     """
     view = rows.groupby(_VIEW, dropna=False).ngroup()
     copies, sway = views["copies"].to_numpy(float), (views["wins"] - views["losses"]).to_numpy(float)
     uses = rows.groupby([view, "copy_id"])["difference"].transform("size")
-    errors = (rows["difference"] - sway[view]) / uses / copies[view]
+    rows = rows.assign(view=view, error=(rows["difference"] - sway[view]) / uses / copies[view])
 
-    def variance(*shared: str) -> Floats:
-        sums = errors.groupby([view, *(rows[name] for name in shared)], dropna=False).sum()
-        return np.asarray((sums**2).groupby(level=0).sum(), float)
+    def covariance(*roles: str) -> Floats:
+        parts = rows.reset_index().melt(["index", "view", "error"], list(roles), value_name="unit")
+        parts = parts.dropna(subset="unit").drop_duplicates(["index", "unit"])
+        by_unit = parts.assign(square=parts["error"] ** 2).groupby(["view", "unit"])[["error", "square"]].sum()
+        return np.asarray((by_unit["error"] ** 2 - by_unit["square"]).groupby(level="view").sum(), float)
 
-    by_copy = variance("copy_id")
-    clustered = np.maximum(by_copy, by_copy + variance("unit_id") - variance("copy_id", "unit_id"))
-    clusters = np.clip(rows.groupby(view)["unit_id"].nunique().to_numpy(float), 1, copies)
+    variance = np.bincount(view, rows["error"] ** 2) + np.maximum(covariance("copy_id"), covariance(*_ROLES))
     of_one_trial = (views["wins"] + views["losses"]).to_numpy(float) - sway**2
-    return np.clip(of_one_trial / (clustered + _UNSEEN / clusters**2), copies, views["size"].to_numpy(float))
+    least = np.divide(of_one_trial, variance, out=copies.copy(), where=copies * variance > of_one_trial + 1e-9)
+    units = np.clip(rows.groupby(view)["unit_id"].nunique().to_numpy(float), 1, copies)
+    return np.clip(of_one_trial / (variance + _UNSEEN / units**2), least, views["size"].to_numpy(float))
 
 
 def _by_view(trials: pd.DataFrame, expect: Expect) -> pd.DataFrame:
@@ -147,7 +151,7 @@ def _by_view(trials: pd.DataFrame, expect: Expect) -> pd.DataFrame:
     trials = trials.assign(expected=is_expected)
     is_excused = is_expected & ~trials["label"].isin(expect.get(EVERY_CLASS, []))
     is_excused |= ~is_about_class & is_excused.groupby([trials["question"], trials["trial"]]).transform("any")
-    firsts = dict.fromkeys(["image_id", "copy_id", "unit_id", "expected"], "first")
+    firsts = dict.fromkeys(["image_id", *_ROLES, "expected"], "first")
     pooled = trials[~is_excused].groupby(["question", "trial"], as_index=False)
     pooled = pooled.agg(firsts | {"effect": "max", "control": "max"}).assign(turns_class_off=False)
     is_about_class &= trials["experiment"] != Experiment.TAKE_TEXTURE
