@@ -65,12 +65,22 @@ def test_trimming_is_refused_if_it_would_leave_a_faint_part_behind(has_faint_pla
         return with_cross((picture + plate).clip(0, 255).astype(np.uint8))
 
     def score(picture):
-        """About 1 for the cross, and 1 for the plate's stripes."""
+        """One patch for the cross and one for the plate's stripes. Each is above 0 if most of its part is there."""
         stripes = (picture[..., 1] * STRIPES)[PLATE & ~CROSS].mean() / 6
-        return np.array([(picture[CROSS] == MAGENTA).all(axis=1).mean(), stripes * has_faint_plate])
+        return np.array([(picture[CROSS] == MAGENTA).all(axis=1).mean(), stripes * has_faint_plate]) - 0.5
 
     copies = list(map(marked, crops(0)))
     assert carries_mark(learn_colours(copies), copies, crops(1), score) != has_faint_plate
+
+
+def test_a_thin_mark_is_trimmed_though_what_lies_beside_it_raises_its_score():
+    copies = list(map(with_cross, crops(0)))
+
+    def score(picture):
+        beside = max((picture[COARSE] == copy.picture[COARSE]).mean() for copy in copies)
+        return np.array([(picture[CROSS] == MAGENTA).all() * (1 + beside) - 0.5])
+
+    assert carries_mark(learn_colours(copies), copies, crops(1), score)
 
 
 def test_colours_are_stored_whole_and_damaged_ones_are_refused():

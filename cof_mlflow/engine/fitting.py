@@ -37,7 +37,7 @@ from cof_mlflow.segmenters.discover.masks import concept_masks
 from cof_mlflow.segmenters.subject import Subject
 from cof_mlflow.segmenters.subject.learning import guess_subject, subject_scores
 
-_LEARNING_VERSION = 10  # Raise it when the same images would give other concepts.
+_LEARNING_VERSION = 11  # Raise it when the same images would give other concepts.
 _COPIES_FOR_COLOURS = 40
 
 

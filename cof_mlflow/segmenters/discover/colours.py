@@ -48,14 +48,15 @@ def trimmed(copy: Copy, colours: Mask) -> Mask:
 def carries_mark(
     colours: Mask, copies: Iterable[Copy], unmarked: Iterable[RGBImage], score: Callable[[RGBImage], Floats]
 ) -> bool:
-    """Whether the detector finds about as much of the mark after pasting trimmed masks as after pasting coarse ones.
+    """Whether the detector finds the mark in about as many patches after pasting trimmed masks as after coarse ones.
 
     It does not if the mark is translucent, or has a faint part. `score` gives the score of each of a picture's patches.
+    Their height is no guide: that of a thin mark also depends on what lies beside it, which trimming should remove.
     """
     found = np.zeros(2)
     for copy, recipient in islice(zip(copies, unmarked, strict=False), _TRIED):
         masks = copy.mask, _in_colours(copy, colours)
-        found += [score(np.where(mask[..., None], copy.picture, recipient)).clip(0).sum() for mask in masks]
+        found += [np.sum(score(np.where(mask[..., None], copy.picture, recipient)) > 0) for mask in masks]
     return bool(found[1] > _LEAST_FOUND * found[0])
 
 
