@@ -15,7 +15,9 @@ from cof_mlflow.evidence.rule import MARGIN, Answer, answer_views
 TOLERANCE = ShortcutTest().tolerance
 
 
-def answered(*sways_by_copy, images=100, cue_type="region", is_unfamiliar=False, units=10**6, sources=None):
+def answered(
+    *sways_by_copy, images=100, cue_type="region", is_unfamiliar=False, units=10**6, sources=None, classes=None
+):
     """A question for each argument, which lists each copy's trials as 1, 0 or -1. It gives their pooled views."""
     questions = pd.DataFrame({"label": ["cue"] * len(sways_by_copy), "cue_type": cue_type, "images": images})
     questions = questions.assign(is_unfamiliar=is_unfamiliar, is_cut_short=False, chosen_among=1)
@@ -30,7 +32,7 @@ def answered(*sways_by_copy, images=100, cue_type="region", is_unfamiliar=False,
     )
     trials = trials.assign(trial=trials.index, image_id=trials.index.astype(str), turns_class_off=False)
     trials = trials.assign(unit_id="unit " + (trials.index % units).astype(str) if units else None)
-    trials = trials.assign(control_unit_id=sources)
+    trials = trials.assign(control_unit_id=sources, **{"class": classes})
     return answer_views(schema.typed(questions, schema.QUESTIONS), schema.typed(trials, schema.TRIALS), {}, TOLERANCE)
 
 
@@ -72,6 +74,12 @@ def test_a_control_that_turns_every_image_that_it_is_used_for_widens_the_interva
     sways = np.repeat([1, -1, 0], [40, 20, 140])
     sources = np.where(sways < 0, "one odd image", None)
     assert answered(sways, sources=sources)["high"].item() > answered(sways)["high"].item() + 0.05
+
+
+def test_classes_that_differ_do_not_make_classmates_look_dependent():
+    sways, next_image = [1] * 8 + [0] * 80, np.r_[1:8, 0, 9:88, 8].astype(str)
+    both = answered(sways, sources=next_image, classes=["odd"] * 8 + ["usual"] * 80)
+    assert both.loc[both["class"].isna(), "high"].item() == pytest.approx(answered(sways)["high"].item())
 
 
 def test_a_copy_counts_once_in_the_interval_however_often_it_is_reused():

@@ -126,15 +126,19 @@ def _effective_size(rows: pd.DataFrame, views: pd.DataFrame) -> Floats:
     view = rows.groupby(_VIEW, dropna=False).ngroup()
     copies, sway = views["copies"].to_numpy(float), (views["wins"] - views["losses"]).to_numpy(float)
     uses = rows.groupby([view, "copy_id"])["difference"].transform("size")
-    rows = rows.assign(view=view, error=(rows["difference"] - sway[view]) / uses / copies[view])
+    weights = 1 / uses / copies[view]
+    # A control's source is a classmate, so trials would seem to agree through it wherever the classes differ.
+    of_class = rows.groupby([view, "about"], dropna=False)["difference"].transform("mean")
 
-    def covariance(*roles: str) -> Floats:
-        parts = rows.reset_index().melt(["index", "view", "error"], list(roles), value_name="unit")
+    def covariance(centre: Floats | pd.Series, *roles: str) -> Floats:
+        errors = rows[list(roles)].assign(view=view, error=(rows["difference"] - centre) * weights).reset_index()
+        parts = errors.melt(["index", "view", "error"], list(roles), value_name="unit")
         parts = parts.dropna(subset="unit").drop_duplicates(["index", "unit"])
         by_unit = parts.assign(square=parts["error"] ** 2).groupby(["view", "unit"])[["error", "square"]].sum()
         return np.asarray((by_unit["error"] ** 2 - by_unit["square"]).groupby(level="view").sum(), float)
 
-    variance = np.bincount(view, rows["error"] ** 2) + np.maximum(covariance("copy_id"), covariance(*_ROLES))
+    variance = np.bincount(view, ((rows["difference"] - sway[view]) * weights) ** 2) + covariance(sway[view], "copy_id")
+    variance += np.maximum(covariance(of_class, *_ROLES) - covariance(of_class, "copy_id"), 0)
     of_one_trial = (views["wins"] + views["losses"]).to_numpy(float) - sway**2
     least = np.divide(of_one_trial, variance, out=copies.copy(), where=copies * variance > of_one_trial + 1e-9)
     units = np.clip(rows.groupby(view)["unit_id"].nunique().to_numpy(float), 1, copies)
@@ -144,14 +148,14 @@ def _effective_size(rows: pd.DataFrame, views: pd.DataFrame) -> Floats:
 def _by_view(trials: pd.DataFrame, expect: Expect) -> pd.DataFrame:
     """Each trial once for each class that it asks about, and once more, with no class, for whether it turned any.
 
-    That last row leaves out the classes that expect the cue, unless all do. Clouds alone push a sound model toward
-    some class, so they have only that row.
+    That last row keeps its first class in `about`. It leaves out the classes that expect the cue, unless all do.
+    Clouds alone push a sound model toward some class, so they have only that row.
     """
     is_expected, is_about_class = expected_mask(trials, expect).fillna(False).astype(bool), trials["class"].notna()
-    trials = trials.assign(expected=is_expected)
+    trials = trials.assign(expected=is_expected, about=trials["class"])
     is_excused = is_expected & ~trials["label"].isin(expect.get(EVERY_CLASS, []))
     is_excused |= ~is_about_class & is_excused.groupby([trials["question"], trials["trial"]]).transform("any")
-    firsts = dict.fromkeys(["image_id", *_ROLES, "expected"], "first")
+    firsts = dict.fromkeys(["image_id", *_ROLES, "expected", "about"], "first")
     pooled = trials[~is_excused].groupby(["question", "trial"], as_index=False)
     pooled = pooled.agg(firsts | {"effect": "max", "control": "max"}).assign(turns_class_off=False)
     is_about_class &= trials["experiment"] != Experiment.TAKE_TEXTURE
