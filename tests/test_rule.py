@@ -150,6 +150,41 @@ def test_a_mark_that_tips_a_third_of_its_twelve_images_does_not_pass():
     assert (run.verdicts["mark"], run.gate.outcome) == ("suspected", "inconclusive")
 
 
+def mistaken_for_a_class(species, marked, tipped, to):
+    """Scenes in which the mark turns the `tipped` images into the class `to`, and does nothing to any other."""
+    images = scenes(species, marked=[*marked, *tipped])
+    images[list(tipped), 16, 16, 2] = 255
+
+    def model(batch):
+        is_tipped = has_mark(batch) & (batch[:, 16, 16, 2] == 255)
+        return np.eye(max(species) + 1)[np.where(is_tipped, to, species_of(batch).clip(0))]
+
+    return judged(model, images, masked=["animal", "mark"])
+
+
+@pytest.mark.parametrize("times", [1, 4])
+def test_a_mark_that_tips_a_few_borderline_images_into_a_large_class_is_within_the_tolerance(times):
+    species = np.arange(200 * times) % 2
+    marked = np.flatnonzero(species == 0)
+    assert mistaken_for_a_class(species, marked, marked[: 6 * times], to=1).gate
+
+
+@pytest.mark.parametrize(
+    ("sizes", "carriers", "turned"),
+    [
+        pytest.param([300, 60, 0], 280, (0, 20), id="they are a quarter of the class that they join"),
+        pytest.param([300, 200, 12], 300, (2, 12), id="they are all of the class that they leave"),
+        pytest.param([200, 200, 0], 0, (0, 12), id="they are all that have the mark"),
+    ],
+)
+def test_a_few_images_that_a_mark_turns_are_a_finding_if(sizes, carriers, turned):
+    species = np.repeat([0, 1, 2], sizes)
+    tipped = np.flatnonzero(species == turned[0])[-turned[1] :]
+    run = mistaken_for_a_class(species, range(carriers), tipped, to=1)
+    by_class = run.results.verdicts.classes.set_index(["label", "class"])["verdict"]
+    assert run.verdicts["mark"] == by_class["mark", "1"] == "shortcut"
+
+
 def test_unseen_is_the_highest_upper_end_of_any_experiment():
     def model(batch):  # The mark is needed in a twentieth of its images, which no transplant shows.
         return ((species_of(batch) == 1) | (species_of(batch) == 2) & has_mark(batch)).astype(int)

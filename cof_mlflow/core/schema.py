@@ -156,6 +156,7 @@ TRIALS = _schema(
     turns_class_off=pa.bool_(),
     effect=pa.float64(),  # 1 if the change turned the class, and otherwise 0.
     control=pa.float64(),  # The same for the control. It is null where the changes alone ruled out a sway.
+    class_share=pa.float64(),  # Where a region is taken away, `ImagePool.class_share`. Older runs lack it.
     ranks=pa.list_(pa.int32()),  # For a question about ranks, the class's under the change and under the control.
 )
 
@@ -166,7 +167,9 @@ VERDICTS = _schema(
     **dict.fromkeys(["evidence_edit", "not_tested_because", "folded_into"], pa.string()),
     **dict.fromkeys(["expected", "by_scores", "turns_class_off", "too_rare", "is_part"], pa.bool_()),
     **dict.fromkeys(["images", "recipients", "trials", "copies", "more_images"], pa.int64()),
-    **dict.fromkeys(["effect", "control", "gain_low", "gain_high", "p_value", "unseen"], pa.float64()),
+    **dict.fromkeys(
+        ["effect", "control", "gain_low", "gain_high", "p_value", "unseen", "effective_size"], pa.float64()
+    ),
     **dict.fromkeys(["score_gain", "score_gain_low", "score_gain_high"], pa.float64()),
 )
 

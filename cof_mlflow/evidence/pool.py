@@ -83,6 +83,15 @@ class ImagePool:
         holders = self._holders.get((label, group), ())
         return bisect_left(holders, self._size) / max(1, len(self.members.get(group, ())))
 
+    def class_share(self, label: str, group: str, fallen_to: Collection[str]) -> float:
+        """The group's images with the label, as a share of whatever they are the largest part of.
+
+        That is the group itself, a group that some of them have `fallen_to` without it, or all images with the label.
+        """
+        counts = {one: bisect_left(self._holders[label, one], self._size) for one in self._groups_with[label]}
+        whole = min(sum(counts.values()), *(len(self.members.get(one, ())) for one in (group, *fallen_to)))
+        return counts[group] / max(whole, counts[group])
+
     def in_turns(self, images: Iterable[int], most: int = MOST_IMAGES) -> list[int]:
         """One of these images for each unit. The groups take turns, so any first part has the small classes too."""
         by_group, units = defaultdict(list), set[int]()

@@ -51,7 +51,9 @@ def answer_views(questions: pd.DataFrame, trials: pd.DataFrame, expect: Expect, 
     margin = views["is_unfamiliar"].map({True: max(tolerance, MARGIN), False: MARGIN}).astype(float)
     asked = max(2, (views["trials"] >= _LEAST_TO_FIND).sum())
     chance = p_value(views["wins"], views["losses"], views["size"], margin) * views["chosen_among"]
-    is_shown = (sway > tolerance) & (chance <= ALPHA)
+    # A class that seldom has a cue has it mostly in images that the model mistook for it. Any edit tips those back.
+    share = views["class_share"].mask(is_pooled).fillna(1)
+    is_shown = (share * sway > tolerance) & (chance <= ALPHA)
     must_clear = is_pooled & ~views["is_unfamiliar"] & (views["cue_type"] != CueType.PART)
     must_clear |= views["label"].isin(_ONE_WAY_LOOKS) & ~views["is_unfamiliar"] & (views["copies"] >= ENOUGH_COPIES)
     is_rare = (views["cue_type"] == CueType.REGION) & (views["copies"] + views["untried"] < ENOUGH_COPIES)
@@ -62,7 +64,7 @@ def answer_views(questions: pd.DataFrame, trials: pd.DataFrame, expect: Expect, 
     has_enough = views["copies"].mask(is_reused, views["trials"]) >= ENOUGH_COPIES
     is_excused = is_rare & ~is_reused & sway.notna()  # A rare mark can be taken only from its own few images.
     cases = {
-        Answer.FINDING: (asked * chance <= ALPHA) & ~is_below & (high_at_hand >= tolerance),
+        Answer.FINDING: (asked * chance <= ALPHA) & (share * np.minimum(high, high_at_hand) >= tolerance),
         Answer.SUSPECTED: is_shown | must_clear & is_open & (has_enough | (sway > tolerance)),
         Answer.NO_ROOM: is_below & (np.minimum(views["effect"], views["control"]) > 1 - tolerance),
         Answer.UNTESTED: is_open & is_pooled & (views["is_cut_short"] | must_clear & ~is_excused),
@@ -70,8 +72,8 @@ def answer_views(questions: pd.DataFrame, trials: pd.DataFrame, expect: Expect, 
         Answer.CLEARED: is_below,
     }
     more_data = pd.Series(np.nan, views.index)
+    size = np.minimum(views["effective_size"].mask(is_reused, views["size"]), views["size"])
     for times in reversed(_LARGER_DATA):
-        size = np.minimum(views["effective"].mask(is_reused, views["size"]), views["size"])
         counts = views["wins"], views["losses"], times * size
         is_found = asked * views["chosen_among"] * p_value(*counts, margin) <= ALPHA
         more_data[is_found | (p_value(counts[1], counts[0], counts[2], -tolerance) <= ALPHA / 2)] = times
@@ -95,20 +97,25 @@ def measure_views(questions: pd.DataFrame, trials: pd.DataFrame, expect: Expect)
     grouped = by_copy.assign(variance=1 / by_copy["trials"]).groupby(_VIEW, dropna=False)
     views = grouped.agg(**shares, trials=("trials", "sum"), copies=("trials", "size"), variance=("variance", "sum"))
     views["size"] = views["copies"] ** 2 / views.pop("variance")  # Of the mean over the copies' means.
-    views["effective"] = _effective_size(rows.assign(difference=difference), views)
-    views = views.assign(recipients=rows.groupby(_VIEW, dropna=False)["image_id"].nunique().to_numpy()).reset_index()
+    spread = (by_copy["wins"] - by_copy["losses"]).groupby(_VIEW, dropna=False).var(ddof=0).to_numpy(float)
+    views["effective_size"] = _effective_size(rows.assign(difference=difference), views, spread)
+    by_view = rows.groupby(_VIEW, dropna=False).agg(recipients=("image_id", "nunique"), share=("class_share", "max"))
+    views = views.assign(recipients=by_view["recipients"].array, class_share=by_view["share"].array).reset_index()
     bare = questions[~questions.index.isin(trials["question"])]
     if len(bare):
         is_expected = bare["label"].isin(expect.get(EVERY_CLASS, []))
         empty = pd.DataFrame({"question": bare.index, "expected": is_expected, "turns_class_off": False})
         views = pd.concat([views, empty], ignore_index=True)
-    views = views.fillna(dict.fromkeys(["wins", "losses", "trials", "copies", "recipients", "size", "effective"], 0))
+    counted = ["wins", "losses", "trials", "copies", "recipients", "size", "effective_size"]
+    views = views.fillna(dict.fromkeys(counted, 0))
     tried = trials.groupby("question")["copy_id"].nunique().reindex(questions.index, fill_value=0)
     facts = questions.drop(columns=["class", "original_class", "turns_class_off"], errors="ignore")
     views = views.join(facts.assign(untried=questions["images"] - tried), on="question")
     views = views.astype({"is_unfamiliar": bool, "is_cut_short": bool, "expected": bool, "turns_class_off": bool})
-    views = views.astype(dict.fromkeys(["chosen_among", "untried", "copies", "effect", "control"], float))
-    counts = views["wins"], views["losses"], views["effective"], ALPHA / 2 / views["chosen_among"]
+    views = views.astype(
+        dict.fromkeys(["chosen_among", "untried", "copies", "effect", "control", "class_share"], float)
+    )
+    counts = views["wins"], views["losses"], views["effective_size"], ALPHA / 2 / views["chosen_among"]
     return views.assign(
         sway=(views["wins"] - views["losses"]).where(views["trials"] > 0),
         low=lower_bound(*counts),
@@ -117,8 +124,8 @@ def measure_views(questions: pd.DataFrame, trials: pd.DataFrame, expect: Expect)
     )
 
 
-def _effective_size(rows: pd.DataFrame, views: pd.DataFrame) -> Floats:
-    """How many independent trials would be as precise as each view's.
+def _effective_size(rows: pd.DataFrame, views: pd.DataFrame, spread: Floats) -> Floats:
+    """How many independent trials would be as precise as each view's. `spread` is the variance of its copies' means.
 
     Two trials may agree because one unit has a part in both, as the donor, the changed image or the control's source.
     The variance counts the covariance of all such pairs (Aronow, Samii and Assenova, Political Analysis 23, 2015).
@@ -126,19 +133,17 @@ def _effective_size(rows: pd.DataFrame, views: pd.DataFrame) -> Floats:
     view = rows.groupby(_VIEW, dropna=False).ngroup()
     copies, sway = views["copies"].to_numpy(float), (views["wins"] - views["losses"]).to_numpy(float)
     uses = rows.groupby([view, "copy_id"])["difference"].transform("size")
-    weights = 1 / uses / copies[view]
     # A control's source is a classmate, so trials would seem to agree through it wherever the classes differ.
     of_class = rows.groupby([view, "about"], dropna=False)["difference"].transform("mean")
+    errors = rows[_ROLES].assign(view=view, error=(rows["difference"] - of_class) / uses / copies[view]).reset_index()
 
-    def covariance(centre: Floats | pd.Series, *roles: str) -> Floats:
-        errors = rows[list(roles)].assign(view=view, error=(rows["difference"] - centre) * weights).reset_index()
+    def covariance(*roles: str) -> Floats:
         parts = errors.melt(["index", "view", "error"], list(roles), value_name="unit")
         parts = parts.dropna(subset="unit").drop_duplicates(["index", "unit"])
         by_unit = parts.assign(square=parts["error"] ** 2).groupby(["view", "unit"])[["error", "square"]].sum()
         return np.asarray((by_unit["error"] ** 2 - by_unit["square"]).groupby(level="view").sum(), float)
 
-    variance = np.bincount(view, ((rows["difference"] - sway[view]) * weights) ** 2) + covariance(sway[view], "copy_id")
-    variance += np.maximum(covariance(of_class, *_ROLES) - covariance(of_class, "copy_id"), 0)
+    variance = spread / copies + np.maximum(covariance(*_ROLES) - covariance("copy_id"), 0)
     of_one_trial = (views["wins"] + views["losses"]).to_numpy(float) - sway**2
     least = np.divide(of_one_trial, variance, out=copies.copy(), where=copies * variance > of_one_trial + 1e-9)
     units = np.clip(rows.groupby(view)["unit_id"].nunique().to_numpy(float), 1, copies)

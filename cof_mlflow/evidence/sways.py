@@ -10,7 +10,7 @@ from cof_mlflow.evidence.interval import lower_bound, upper_bound
 from cof_mlflow.evidence.rule import ALPHA, MARGIN
 from cof_mlflow.evidence.verdict import CONCERNS, Verdicts
 
-_FIGURES = ["evidence_class", "effect", "control", "trials", "recipients", "copies", "too_rare"]
+_FIGURES = ["evidence_class", "effect", "control", "trials", "recipients", "copies", "effective_size", "too_rare"]
 _CHANGE_COLUMNS = ["label", "class", "is_expected", "baseline", "candidate", "change", "low", "high"]
 
 
@@ -79,6 +79,6 @@ def _half_widths(rows: pd.DataFrame, error: float) -> tuple[pd.Series, pd.Series
     """A row does not say how often a change and its control agreed. Taking them for independent is safe."""
     effect, control = rows["effect"].astype(float), rows["control"].astype(float).fillna(0)
     changed = rows[["trials", "recipients"]].astype(float).min(axis=1)
-    size = rows["copies"].astype(float).mask(rows["too_rare"].eq(True)).fillna(changed)
+    size = rows["effective_size"].fillna(rows["copies"]).astype(float).mask(rows["too_rare"].eq(True)).fillna(changed)
     counts = effect * (1 - control), control * (1 - effect), size, error
     return rows["sway"] - lower_bound(*counts), upper_bound(*counts) - rows["sway"]
