@@ -1,6 +1,7 @@
 """By simulation: how often the intervals cover the truth, and how often the gate is wrong."""
 
 import argparse
+from collections.abc import Callable
 from functools import partial
 from itertools import product
 from multiprocessing import Pool
@@ -27,6 +28,7 @@ from cof_mlflow.tables.run_tables import RunTables
 from cof_mlflow.tables.statistics import change_interval, ratio_interval
 
 _TIPPING = 0.05
+_TEST = ShortcutTest(expect="subject")
 
 
 def tables(results: dict[str, object], correct: np.ndarray) -> RunTables:
@@ -88,6 +90,22 @@ def gate_fails(seed: int, labels: int, first_rate: float, rates: float) -> bool:
     return outcome_of(check_baseline(*runs)) != Outcome.PASSED
 
 
+def planned_views(
+    seed: int, classes: np.ndarray, cue: Cue, holders: np.ndarray, shown: Callable[[Recipe], str]
+) -> pd.DataFrame:
+    """The views of the real plan's trials. An image's id is its number, and `shown` gives a picture's class."""
+    ids = np.arange(len(classes)).astype(str)
+    images = schema.typed(pd.DataFrame({"image_id": ids, "original_class": classes}), schema.IMAGES)
+    pool = ImagePool(images.assign(**{"class": classes}), images[:0], seed)
+    pool.add_holders(pd.DataFrame({"label": cue.label, "image_id": ids[holders], "covers_picture": False}))
+    answers = Answers(pool, {(None, name): name for name in "ab"}, None)
+
+    def make(recipes: list[Recipe], _: int) -> None:
+        answers.add(dict.fromkeys(ANSWER_COLUMNS) | one._asdict() | {"edited_class": shown(one)} for one in recipes)
+
+    return judged_views(*Plan(pool, _TEST, {}, answers, make).run([cue])[:2], _TEST)
+
+
 def sway_covered(seed: int, donors: int, sway: float, *, is_all_or_nothing: bool) -> tuple[bool, bool]:
     """Whether each end of the printed interval covers a mark's sway, after the real plan has drawn the trials.
 
@@ -96,24 +114,20 @@ def sway_covered(seed: int, donors: int, sway: float, *, is_all_or_nothing: bool
     tips by chance 5% of the time.
     """
     rng, size = np.random.default_rng(seed), 2 * max(100, donors)
-    ids, classes = np.arange(size).astype(str), np.array(["a", "b"])[np.arange(size) % 2]
-    images = schema.typed(pd.DataFrame({"image_id": ids, "original_class": classes}), schema.IMAGES)
-    pool = ImagePool(images.assign(**{"class": classes}), images[:0], seed)
-    pool.add_holders(pd.DataFrame({"label": "mark", "image_id": ids[1::2][:donors], "covers_picture": False}))
     strengths = rng.random(size) < sway if is_all_or_nothing else rng.beta(2 * sway, 2 - 2 * sway, size)
-    fragile, answers = rng.choice([-1, 1], size) / 3, Answers(pool, {(None, name): name for name in "ab"}, None)
+    fragile, classes = rng.choice([-1, 1], size) / 3, np.resize(["a", "b"], size)
 
-    def answer(recipe: Recipe) -> dict[str, object]:
+    def shown(recipe: Recipe) -> str:
         image = int(recipe.image_id)
         strength = float(strengths[int(recipe.donor_id or 0)]) * (recipe.role == schema.Role.TRANSPLANT)
         flips = rng.random() < strength + fragile[image] * min(strength, 1 - strength) or rng.random() < _TIPPING
-        return dict.fromkeys(ANSWER_COLUMNS) | recipe._asdict() | {"edited_class": classes[image ^ flips]}
+        return classes[image ^ flips]
 
-    test = ShortcutTest(seed=seed, expect="subject")
-    plan = Plan(pool, test, {}, answers, lambda recipes, _: answers.add(map(answer, recipes)))
-    questions, trials, _ = plan.run([Cue("mark", CueType.REGION, is_inpainted=True)])
+    views = planned_views(
+        seed, classes, Cue("mark", CueType.REGION, is_inpainted=True), np.r_[1 : 2 * donors : 2], shown
+    )
     holders = pd.DataFrame({"label": ["mark"], "images": donors, "usable": donors, "made": donors})
-    row = judge_cues(judged_views(questions, trials, test), holders, test, size).labels.iloc[0]
+    row = judge_cues(views, holders, _TEST, size).labels.iloc[0]
     return row["gain_low"] <= sway * (1 - _TIPPING), sway * (1 - _TIPPING) <= row["gain_high"]
 
 
@@ -124,21 +138,14 @@ def surroundings_covered(seed: int, typical: float, misleading: float) -> tuple[
     where the subject is unclear, as half of them are. An image's own class is always taken to be the right one.
     """
     rng, size = np.random.default_rng(seed), 200
-    ids, classes = np.arange(size).astype(str), np.array(["a", "b"])[np.arange(size) % 2]
-    images = schema.typed(pd.DataFrame({"image_id": ids, "original_class": classes}), schema.IMAGES)
-    pool = ImagePool(images.assign(**{"class": classes}), images[:0], seed)
-    pool.add_holders(pd.DataFrame({"label": "subject", "image_id": ids, "covers_picture": False}))
     pulls = rng.choice([1, -1, 0], size, p=[typical, misleading, 1 - typical - misleading]) * (-1) ** np.arange(size)
-    is_unclear, answers = rng.random(size) < 0.5, Answers(pool, {(None, name): name for name in "ab"}, None)
+    is_unclear, classes = rng.random(size) < 0.5, np.resize(["a", "b"], size)
 
-    def answer(recipe: Recipe) -> dict[str, object]:
+    def shown(recipe: Recipe) -> str:
         image, pull = int(recipe.image_id), pulls[int(recipe.source_id)] if recipe.source_id else 0
-        shown = "ab"[int(pull < 0)] if pull and is_unclear[image] else classes[image]
-        return dict.fromkeys(ANSWER_COLUMNS) | recipe._asdict() | {"edited_class": shown}
+        return "ab"[int(pull < 0)] if pull and is_unclear[image] else classes[image]
 
-    test = ShortcutTest(seed=seed, expect="subject")
-    plan = Plan(pool, test, {}, answers, lambda recipes, _: answers.add(map(answer, recipes)))
-    views = judged_views(*plan.run([Cue("subject", CueType.REGION)])[:2], test)
+    views = planned_views(seed, classes, Cue("subject", CueType.REGION), np.arange(size), shown)
     (row,) = views[views["class"].isna()].query("label == 'surroundings' and experiment == 'give'").itertuples()
     return row.low <= (sway := (typical - misleading) / 2), sway <= row.high
 

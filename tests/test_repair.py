@@ -301,17 +301,23 @@ def test_grain_is_not_learned_again_from_the_photos_that_lack_it():
     assert abs(reliance([2.0, 0.0])) < 0.01 and reliance([1.0, 1.0]) > 0.1
 
 
+def first_examples(monkeypatch, run, label):
+    """What a repair would refit the last layer on. The repair stops there."""
+    seen = []
+    monkeypatch.setattr(stages, "refit", lambda examples, *_, **__: seen.append(examples) or sys.exit())
+    with pytest.raises(SystemExit):
+        repair(run, "train", label=label)
+    return seen[0]
+
+
 def test_beside_a_grainy_picture_the_photo_comes_second_and_has_no_weight(name, monkeypatch):
     make_data(cues=())
     run = explain(log_torch(name, linear_network()), "held-out", test=ShortcutTest(looks=["noise"]), **TEST)
     images, classes = photos(120, 0, cues=())
     images[classes == 0] = images[classes == 0].mean((1, 2), keepdims=True)
     write("train", images, classes)
-    seen = []
-    monkeypatch.setattr(stages, "refit", lambda examples, *_, **__: seen.append(examples) or sys.exit())
-    with pytest.raises(SystemExit):
-        repair(run, "train", label="look-noise")
-    inputs, targets, weights = (part.reshape(-1, 2, *part.shape[1:]) for part in seen[0])
+    examples = first_examples(monkeypatch, run, "look-noise")
+    inputs, targets, weights = (part.reshape(-1, 2, *part.shape[1:]) for part in examples)
     grainy, photo = inputs[targets[:, 0, 0] == 1].std(axis=2).T
     assert (weights[:, 0] > 0).all() and not weights[:, 1].any() and photo.max() < 1e-6 < grainy.min()
 
@@ -330,11 +336,8 @@ def test_in_keras_each_picture_alone_is_penalised_for_differing_from_its_twin():
 def test_a_condition_is_trained_for_beside_grain(name, monkeypatch):
     make_data(cues=())
     test = ShortcutTest(looks=["noise"], conditions=["dim light"])
-    run, seen = explain(log_torch(name, linear_network()), "held-out", test=test, **TEST), []
-    monkeypatch.setattr(stages, "refit", lambda examples, *_, **__: seen.append(examples) or sys.exit())
-    with pytest.raises(SystemExit):
-        repair(run, "train", label=["look-noise", "dim light"])
-    edited, photo = seen[0].inputs.mean(axis=1).reshape(-1, 2).T
+    run = explain(log_torch(name, linear_network()), "held-out", test=test, **TEST)
+    edited, photo = first_examples(monkeypatch, run, ["look-noise", "dim light"]).inputs.mean(axis=1).reshape(-1, 2).T
     assert 0.25 < np.mean(edited < 0.7 * photo) < 0.75
 
 
