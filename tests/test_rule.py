@@ -9,6 +9,7 @@ from scipy import stats
 from cof_mlflow import CofError, ShortcutTest, cof_table, explain, gate, review
 from cof_mlflow.core import schema
 from cof_mlflow.core.segment import Segment
+from cof_mlflow.datasets import open_dataset
 from cof_mlflow.evidence.interval import lower_bound, p_value, upper_bound
 from cof_mlflow.evidence.rule import MARGIN, Answer, answer_views
 
@@ -150,37 +151,39 @@ def test_a_mark_that_tips_a_third_of_its_twelve_images_does_not_pass():
     assert (run.verdicts["mark"], run.gate.outcome) == ("suspected", "inconclusive")
 
 
-def mistaken_for_a_class(species, marked, tipped, to):
-    """Scenes in which the mark turns the `tipped` images into the class `to`, and does nothing to any other."""
+def with_tipped_images(species, marked, tipped, true_classes):
+    """The mark turns the `tipped` images into class 1, and does nothing to any other."""
     images = scenes(species, marked=[*marked, *tipped])
     images[list(tipped), 16, 16, 2] = 255
 
     def model(batch):
         is_tipped = has_mark(batch) & (batch[:, 16, 16, 2] == 255)
-        return np.eye(max(species) + 1)[np.where(is_tipped, to, species_of(batch).clip(0))]
+        return np.eye(max(species) + 1)[np.where(is_tipped, 1, species_of(batch).clip(0))]
 
-    return judged(model, images, masked=["animal", "mark"])
+    data, names = open_dataset(images, true_classes), [str(number) for number in np.unique(species)]
+    return judged(model, images, masked=["animal", "mark"], dataset=data, classifier={"classes": names})
 
 
 @pytest.mark.parametrize("times", [1, 4])
-def test_a_mark_that_tips_a_few_borderline_images_into_a_large_class_is_within_the_tolerance(times):
+def test_a_mark_that_tips_a_few_of_its_true_class_into_another_is_within_the_tolerance(times):
     species = np.arange(200 * times) % 2
     marked = np.flatnonzero(species == 0)
-    assert mistaken_for_a_class(species, marked, marked[: 6 * times], to=1).gate
+    labelled, unlabelled = (with_tipped_images(species, marked, marked[: 6 * times], one) for one in (species, None))
+    assert labelled.gate and not unlabelled.gate
 
 
 @pytest.mark.parametrize(
-    ("sizes", "carriers", "turned"),
+    ("sizes", "tipped", "true_class"),
     [
-        pytest.param([300, 60, 0], 280, (0, 20), id="they are a quarter of the class that they join"),
-        pytest.param([300, 200, 12], 300, (2, 12), id="they are all of the class that they leave"),
-        pytest.param([200, 200, 0], 0, (0, 12), id="they are all that have the mark"),
+        pytest.param([320, 200, 0], range(300, 320), 1, id="the model is right about them only through the mark"),
+        pytest.param([300, 200, 12], range(500, 512), 2, id="they are all of a small class"),
+        pytest.param([300, 200, 80], range(500, 520), 2, id="they are a quarter of a class that has the mark"),
     ],
 )
-def test_a_few_images_that_a_mark_turns_are_a_finding_if(sizes, carriers, turned):
+def test_a_few_images_that_a_common_mark_turns_are_a_finding_if(sizes, tipped, true_class):
     species = np.repeat([0, 1, 2], sizes)
-    tipped = np.flatnonzero(species == turned[0])[-turned[1] :]
-    run = mistaken_for_a_class(species, range(carriers), tipped, to=1)
+    true_classes = np.where(np.isin(range(len(species)), tipped), true_class, species)
+    run = with_tipped_images(species, np.flatnonzero(species != 1), tipped, true_classes)
     by_class = run.results.verdicts.classes.set_index(["label", "class"])["verdict"]
     assert run.verdicts["mark"] == by_class["mark", "1"] == "shortcut"
 

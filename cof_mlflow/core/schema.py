@@ -156,7 +156,8 @@ TRIALS = _schema(
     turns_class_off=pa.bool_(),
     effect=pa.float64(),  # 1 if the change turned the class, and otherwise 0.
     control=pa.float64(),  # The same for the control. It is null where the changes alone ruled out a sway.
-    class_share=pa.float64(),  # Where a region is taken away, `ImagePool.class_share`. Older runs lack it.
+    true_class=pa.string(),  # These two are as in `IMAGES`. They are null for a multi-label model, and in older runs.
+    correct=pa.bool_(),
     ranks=pa.list_(pa.int32()),  # For a question about ranks, the class's under the change and under the control.
 )
 

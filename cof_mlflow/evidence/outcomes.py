@@ -72,11 +72,9 @@ class Answers:
     def evidence(self, questions: Sequence[Question]) -> Evidence:
         question_rows, trial_tables, asked = [], [schema.TRIALS.empty_table()], list[Question]()
         for question in questions:
-            shares = self._class_shares(question)
             for experiment, chosen_among, outcomes in self._readings(question, questions):
                 rows = [
-                    self._trial_row(trial, outcome)
-                    | {"question": len(asked), "trial": number, "class_share": shares.get(outcome.name)}
+                    self._trial_row(trial, outcome) | {"question": len(asked), "trial": number}
                     for number, (trial, of_trial) in enumerate(outcomes.items())
                     for outcome in of_trial
                 ]
@@ -85,15 +83,6 @@ class Answers:
                 asked.append(question)
         tables = pa.Table.from_pylist(question_rows, schema.QUESTIONS), pa.concat_tables(trial_tables)
         return Evidence(schema.to_frame(tables[0]), schema.to_frame(tables[1]), asked)
-
-    def _class_shares(self, question: Question) -> dict[str | None, float]:
-        """For each class that a region is taken from, how much it would matter if all of those images lost it."""
-        if question.experiment != Experiment.TAKE or question.cue.type != CueType.REGION or self._pool.is_multilabel:
-            return {}
-        fallen_to = defaultdict[str, set[str]](set)
-        for trial in question.trials:
-            fallen_to[self._pool.group_of[trial.image]] |= self._turned(trial.change, trial.image)[False]
-        return {name: self._pool.class_share(question.cue.label, name, others) for name, others in fallen_to.items()}
 
     def _readings(
         self, question: Question, questions: Sequence[Question]
@@ -190,8 +179,11 @@ class Answers:
 
     def _trial_row(self, trial: Trial, outcome: Outcome) -> dict[str, Any]:
         source = trial.control.source_id if trial.control and trial.control.look_value is None else None
+        true_class, correct = self._pool.truth(trial.image)
         return {
             "image_id": trial.change.image_id,
+            "true_class": true_class,
+            "correct": correct,
             "donor_id": trial.change.donor_id,
             "copy_id": self._pool.unit_id(trial.copy),
             "unit_id": self._pool.unit_id(trial.image),

@@ -42,6 +42,7 @@ class ImagePool:
         self.members: dict[str, array[int]] = defaultdict(_numbers)
         for image in range(self._size):
             self.members[self.group_of[image]].append(image)
+        self._truths = images[["true_class", "correct"]].iloc[order].to_numpy(object, na_value=None)
         self._unit_ids = self._ids
         if images["unit"].notna().any():
             self._unit_ids = pd.Index(images["unit"].fillna(images["image_id"]).iloc[order])
@@ -82,15 +83,6 @@ class ImagePool:
         """The share of the group's images that have the label."""
         holders = self._holders.get((label, group), ())
         return bisect_left(holders, self._size) / max(1, len(self.members.get(group, ())))
-
-    def class_share(self, label: str, group: str, fallen_to: Collection[str]) -> float:
-        """The group's images with the label, as a share of whatever they are the largest part of.
-
-        That is the group itself, a group that some of them have `fallen_to` without it, or all images with the label.
-        """
-        counts = {one: bisect_left(self._holders[label, one], self._size) for one in self._groups_with[label]}
-        whole = min(sum(counts.values()), *(len(self.members.get(one, ())) for one in (group, *fallen_to)))
-        return counts[group] / max(whole, counts[group])
 
     def in_turns(self, images: Iterable[int], most: int = MOST_IMAGES) -> list[int]:
         """One of these images for each unit. The groups take turns, so any first part has the small classes too."""
@@ -133,6 +125,10 @@ class ImagePool:
 
     def unit_id(self, image: int) -> str:
         return str(self._unit_ids[image])
+
+    def truth(self, image: int) -> tuple[str | None, bool | None]:
+        """The image's one true class, if that is known, and whether the model gives it."""
+        return (None, None) if self.is_multilabel else tuple(self._truths[image])
 
     @cached_property
     def _sample(self) -> list[int]:

@@ -46,14 +46,12 @@ def answer_views(questions: pd.DataFrame, trials: pd.DataFrame, expect: Expect, 
     The interval is about new copies, so it rests on the effective sample size. A finding needs only the copies at hand
     to sway the model, and there every changed image counts. So it does where a rare mark's few copies are cleared.
     """
-    views = measure_views(questions, trials, expect)
+    views = _measure_views(questions, trials, expect, tolerance)
     sway, high, is_pooled = views["sway"], views["high"], views["class"].isna()
     margin = views["is_unfamiliar"].map({True: max(tolerance, MARGIN), False: MARGIN}).astype(float)
     asked = max(2, (views["trials"] >= _LEAST_TO_FIND).sum())
     chance = p_value(views["wins"], views["losses"], views["size"], margin) * views["chosen_among"]
-    # A class that seldom has a cue has it mostly in images that the model mistook for it. Any edit tips those back.
-    share = views["class_share"].mask(is_pooled).fillna(1)
-    is_shown = (share * sway > tolerance) & (chance <= ALPHA)
+    is_shown = (sway > tolerance) & (chance <= ALPHA)
     must_clear = is_pooled & ~views["is_unfamiliar"] & (views["cue_type"] != CueType.PART)
     must_clear |= views["label"].isin(_ONE_WAY_LOOKS) & ~views["is_unfamiliar"] & (views["copies"] >= ENOUGH_COPIES)
     is_rare = (views["cue_type"] == CueType.REGION) & (views["copies"] + views["untried"] < ENOUGH_COPIES)
@@ -64,7 +62,7 @@ def answer_views(questions: pd.DataFrame, trials: pd.DataFrame, expect: Expect, 
     has_enough = views["copies"].mask(is_reused, views["trials"]) >= ENOUGH_COPIES
     is_excused = is_rare & ~is_reused & sway.notna()  # A rare mark can be taken only from its own few images.
     cases = {
-        Answer.FINDING: (asked * chance <= ALPHA) & (share * np.minimum(high, high_at_hand) >= tolerance),
+        Answer.FINDING: (asked * chance <= ALPHA) & ~is_below & (high_at_hand >= tolerance),
         Answer.SUSPECTED: is_shown | must_clear & is_open & (has_enough | (sway > tolerance)),
         Answer.NO_ROOM: is_below & (np.minimum(views["effect"], views["control"]) > 1 - tolerance),
         Answer.UNTESTED: is_open & is_pooled & (views["is_cut_short"] | must_clear & ~is_excused),
@@ -87,9 +85,9 @@ def answer_views(questions: pd.DataFrame, trials: pd.DataFrame, expect: Expect, 
     )
 
 
-def measure_views(questions: pd.DataFrame, trials: pd.DataFrame, expect: Expect) -> pd.DataFrame:
+def _measure_views(questions: pd.DataFrame, trials: pd.DataFrame, expect: Expect, tolerance: float) -> pd.DataFrame:
     """Each view's counts, sway and 95% interval. A question without trials has one view, which bounds nothing."""
-    rows = _by_view(trials.join(questions[["label", "experiment"]], on="question"), expect)
+    rows = _by_view(trials.join(questions[["label", "experiment", "cue_type"]], on="question"), expect, tolerance)
     difference = rows["effect"] - rows["control"].fillna(0)
     rows = rows.assign(wins=difference.clip(0), losses=(-difference).clip(0))
     shares = {name: (name, "mean") for name in ("effect", "control", "wins", "losses")}
@@ -99,8 +97,7 @@ def measure_views(questions: pd.DataFrame, trials: pd.DataFrame, expect: Expect)
     views["size"] = views["copies"] ** 2 / views.pop("variance")  # Of the mean over the copies' means.
     spread = (by_copy["wins"] - by_copy["losses"]).groupby(_VIEW, dropna=False).var(ddof=0).to_numpy(float)
     views["effective_size"] = _effective_size(rows.assign(difference=difference), views, spread)
-    by_view = rows.groupby(_VIEW, dropna=False).agg(recipients=("image_id", "nunique"), share=("class_share", "max"))
-    views = views.assign(recipients=by_view["recipients"].array, class_share=by_view["share"].array).reset_index()
+    views = views.assign(recipients=rows.groupby(_VIEW, dropna=False)["image_id"].nunique().to_numpy()).reset_index()
     bare = questions[~questions.index.isin(trials["question"])]
     if len(bare):
         is_expected = bare["label"].isin(expect.get(EVERY_CLASS, []))
@@ -112,9 +109,7 @@ def measure_views(questions: pd.DataFrame, trials: pd.DataFrame, expect: Expect)
     facts = questions.drop(columns=["class", "original_class", "turns_class_off"], errors="ignore")
     views = views.join(facts.assign(untried=questions["images"] - tried), on="question")
     views = views.astype({"is_unfamiliar": bool, "is_cut_short": bool, "expected": bool, "turns_class_off": bool})
-    views = views.astype(
-        dict.fromkeys(["chosen_among", "untried", "copies", "effect", "control", "class_share"], float)
-    )
+    views = views.astype(dict.fromkeys(["chosen_among", "untried", "copies", "effect", "control"], float))
     counts = views["wins"], views["losses"], views["effective_size"], ALPHA / 2 / views["chosen_among"]
     return views.assign(
         sway=(views["wins"] - views["losses"]).where(views["trials"] > 0),
@@ -150,7 +145,7 @@ def _effective_size(rows: pd.DataFrame, views: pd.DataFrame, spread: Floats) -> 
     return np.clip(of_one_trial / (variance + _UNSEEN / units**2), least, views["size"].to_numpy(float))
 
 
-def _by_view(trials: pd.DataFrame, expect: Expect) -> pd.DataFrame:
+def _by_view(trials: pd.DataFrame, expect: Expect, tolerance: float) -> pd.DataFrame:
     """Each trial once for each class that it asks about, and once more, with no class, for whether it turned any.
 
     That last row keeps its first class in `about`. It leaves out the classes that expect the cue, unless all do.
@@ -163,5 +158,19 @@ def _by_view(trials: pd.DataFrame, expect: Expect) -> pd.DataFrame:
     firsts = dict.fromkeys(["image_id", *_ROLES, "expected", "about"], "first")
     pooled = trials[~is_excused].groupby(["question", "trial"], as_index=False)
     pooled = pooled.agg(firsts | {"effect": "max", "control": "max"}).assign(turns_class_off=False)
-    is_about_class &= trials["experiment"] != Experiment.TAKE_TEXTURE
+    is_about_class &= (trials["experiment"] != Experiment.TAKE_TEXTURE) & ~_is_borderline(trials, tolerance)
     return pd.concat([trials[is_about_class], pooled], ignore_index=True)
+
+
+def _is_borderline(trials: pd.DataFrame, tolerance: float) -> pd.Series:
+    """Whether a region is taken from an image that the model got wrong, and is cleared in that image's true class.
+
+    Any edit tips such images back. If their predicted class has few others with the region, it seems to need that.
+    """
+    taken = trials[(trials["experiment"] == Experiment.TAKE) & (trials["cue_type"] == CueType.REGION)]
+    taken = taken.dropna(subset="true_class")
+    difference = taken["effect"] - taken["control"].fillna(0)
+    classes = taken.assign(wins=difference.clip(0), losses=(-difference).clip(0)).groupby(["question", "true_class"])
+    counts = classes["wins"].transform("mean"), classes["losses"].transform("mean"), classes["wins"].transform("size")
+    is_borderline = taken["correct"].eq(False) & (upper_bound(*counts, ALPHA / 2) < tolerance)
+    return is_borderline.reindex(trials.index).fillna(False).astype(bool)
