@@ -294,7 +294,9 @@ def test_grain_is_not_learned_again_from_the_photos_that_lack_it():
     features[..., 0], features[classes == 0, 1, 1] = (classes + rng.normal(0, 1, 400))[:, None], 0
 
     def reliance(in_pair):
-        batch = Batch(features.reshape(-1, 2), np.eye(2)[classes].repeat(2, axis=0), np.tile(in_pair, 400))
+        batch = Batch(
+            features.reshape(-1, 2), np.eye(2)[classes].repeat(2, axis=0), np.tile(in_pair, 400), np.ones(800)
+        )
         subject, grain = np.diff(refit(batch, Link(False, False), has_bias=True).weight).ravel()
         return grain / subject
 
@@ -317,20 +319,23 @@ def test_beside_a_grainy_picture_the_photo_comes_second_and_has_no_weight(name, 
     images[classes == 0] = images[classes == 0].mean((1, 2), keepdims=True)
     write("train", images, classes)
     examples = first_examples(monkeypatch, run, "look-noise")
-    inputs, targets, weights = (part.reshape(-1, 2, *part.shape[1:]) for part in examples)
+    inputs, targets, weights, pair_weights = (part.reshape(-1, 2, *part.shape[1:]) for part in examples)
     grainy, photo = inputs[targets[:, 0, 0] == 1].std(axis=2).T
     assert (weights[:, 0] > 0).all() and not weights[:, 1].any() and photo.max() < 1e-6 < grainy.min()
+    assert pair_weights.all()
 
 
-def test_in_keras_each_picture_alone_is_penalised_for_differing_from_its_twin():
-    """Against grain, only one picture of a pair has any weight."""
+@pytest.mark.parametrize(("weights", "pair_weight"), [((1, 1), 1), ((2, 0), 1), ((1, 1), 0)])
+def test_in_keras_a_pair_is_penalised_whatever_weights_its_pictures_have(weights, pair_weight):
     pytest.importorskip("keras")
     from cof_mlflow.repairing.keras_trainer import _losses
 
-    scores, targets = np.float32([[0.8, 0.2], [0.99, 0.01]]), np.float32([[1, 0], [1, 0]])
-    penalties = np.array(list(map(float, _losses(targets, scores, Link(False, True))))) + np.log(scores[:, 0])
+    scores = np.float32([[0.8, 0.2], [0.99, 0.01]])
+    columns = np.float32([[weight, pair_weight, 1, 0] for weight in weights])
+    loss = np.mean(list(map(float, _losses(columns, scores, Link(False, True)))))
     divergence = np.sum((scores[0] - scores[1]) * np.log(scores[0] / scores[1]))
-    assert penalties == pytest.approx([PAIR_WEIGHT * divergence] * 2, abs=1e-4)
+    entropy = np.mean(-np.log(scores[:, 0]) * weights)
+    assert loss == pytest.approx(entropy + pair_weight * PAIR_WEIGHT * divergence, abs=1e-4)
 
 
 def test_a_condition_is_trained_for_beside_grain(name, monkeypatch):

@@ -26,7 +26,7 @@ PARENT = Path("models/parent")
 
 
 def train(trainer, inputs=INPUTS):
-    batch = Batch(inputs, np.eye(2, dtype=np.float32)[[0, 0, 1, 1]], np.ones(4, np.float32))
+    batch = Batch(inputs, np.eye(2, dtype=np.float32)[[0, 0, 1, 1]], *np.ones((2, 4), np.float32))
     trainer.train([batch] * 2, [0.01] * 2, 1, Link(False, False))
     return trainer
 

@@ -67,7 +67,9 @@ class KerasTrainer:
             (wrapper := keras.Sequential([self._network])).compile(optimiser, partial(_losses, link=link))
             for batch, rate in zip(batches, rates, strict=False):
                 optimiser.learning_rate = rate
-                wrapper.train_on_batch(*batch)
+                wrapper.train_on_batch(
+                    batch.inputs, np.column_stack([batch.weights, batch.pair_weights, batch.targets])
+                )
         for layer, is_trainable in as_found:  # A block comes before its layers, whose setting it overwrites.
             layer.trainable = is_trainable
 
@@ -93,15 +95,18 @@ class KerasTrainer:
         return None
 
 
-def _losses(targets: Any, outputs: Any, link: Link) -> Any:
-    """For each picture, the cross-entropy and the Kullback-Leibler divergence from its twin, both ways."""
+def _losses(columns: Any, outputs: Any, link: Link) -> Any:
+    """For each picture, the cross-entropy and the Kullback-Leibler divergence from its twin.
+
+    Keras takes only one weight for a picture, so the `columns` hold both of its weights before its targets.
+    """
+    weights, pair_weights, targets = columns[:, 0], columns[:, 1], columns[:, 2:]
     ops, from_logits = keras.ops, not link.gives_probabilities
     entropy = keras.losses.binary_crossentropy if link.is_sigmoid else keras.losses.categorical_crossentropy
     scores = (ops.sigmoid if link.is_sigmoid else ops.softmax)(outputs) if from_logits else outputs
     twins = ops.reshape(ops.flip(ops.reshape(scores, (-1, 2, scores.shape[1])), 1), (-1, scores.shape[1]))
     from_twin = entropy(twins, outputs, from_logits) - entropy(scores, outputs, from_logits)
-    of_pair = ops.repeat(ops.mean(ops.reshape(from_twin, (-1, 2)), 1), 2)  # One half alone is no divergence.
-    return entropy(targets, outputs, from_logits) + 2 * PAIR_WEIGHT * of_pair
+    return weights * entropy(targets, outputs, from_logits) + pair_weights * 2 * PAIR_WEIGHT * from_twin
 
 
 def _all_layers(layer: Any) -> list[Any]:

@@ -13,12 +13,12 @@ _MAX_ITERATIONS = 300
 
 def refit(examples: Batch, link: Link, *, has_bias: bool) -> Head:
     """The inputs are the layer's features, and each image's two pictures follow each other."""
-    features, targets, weights = examples
+    features, targets, weights, pair_weights = examples
     mean, spread = features.mean(0) * has_bias, features.std(0)
     spread = np.maximum(spread, 0.1 * spread.mean() + 1e-12)  # A feature that hardly varies here may do so elsewhere.
     features = np.column_stack([(features - mean) / spread, np.full(len(features), has_bias)]).astype(np.float32)
     shares, shape = (weights / weights.sum())[:, None], (features.shape[1], targets.shape[1])
-    pair_shares = (examples.pair_weights / weights.sum())[:, None]
+    pair_shares = (pair_weights / weights.sum())[:, None]
 
     def loss_and_gradient(flat: Floats) -> tuple[float, Floats]:
         matrix = flat.reshape(shape)

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import groupby
-from typing import Any
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
@@ -24,12 +24,39 @@ from cof_mlflow.repairing.trainer import Batch, Floats
 _ASIDE_SHARE, _MOST_ASIDE = 0.2, 200
 _IMAGES_PER_BATCH = 16
 _MOST_SHIFT = 0.08  # Of each side.
+_ZOOMS = 0.7, 1.3  # The size of a cut-out subject would tell its class too.
 _LIGHT = {
     "look-warmth": (-0.15, 0.15),
     "look-brightness": (-0.5, 0.2),
     "look-contrast": (-0.4, 0.2),
     "look-saturation": (-0.6, 0.5),
 }
+
+
+class _Pairing(NamedTuple):
+    """What an image's two pictures are, and how the loss weighs them."""
+
+    second_is_photo: bool  # A model that sees only edited pictures forgets real photos.
+    weights: tuple[float, float] = (1, 1)
+    pair_weight: float = 1
+
+
+_BOTH_BALANCED = _Pairing(False)  # With a mark or a look that can be undone, one of the two is nearly the photo anyway.
+_BESIDE_PHOTO = _Pairing(True)
+# A cut-out subject says less than its photo. A model that must answer both quite alike gets worse on real photos.
+_CUT_OUT = _Pairing(True, pair_weight=0.2)
+# Photos without grain or blur are mostly of one class, and would teach the shortcut again. So the model learns the
+# class from the other picture alone, and must answer the photo in the same way.
+_DEGRADED = _Pairing(True, weights=(2, 0))
+
+
+def _pairing(balancer: Balancer) -> _Pairing:
+    if any(look.is_one_way for look in balancer.looks):
+        return _DEGRADED
+    if all(cue.label != SURROUNDINGS for cue in balancer.regions):
+        return _BOTH_BALANCED
+    has_other_cues = len(balancer.regions) > 1 or balancer.looks or balancer.probes or balancer.conditions
+    return _BESIDE_PHOTO if has_other_cues else _CUT_OUT
 
 
 class Pictures:
@@ -49,10 +76,13 @@ class Pictures:
             count = min(math.ceil(share * len(members)), len(members) - 1)
             self.aside += members[:count]
             self.training += members[count:]
-        has_surroundings = any(cue.label == SURROUNDINGS for cue in balancer.regions)
-        self._has_one_way_look = any(look.is_one_way for look in balancer.looks)
-        self._keeps_photos = has_surroundings or self._has_one_way_look
+        self._pairing = _pairing(balancer)
         self._class_sizes = Counter(source.item.true_class for source in self.training)
+
+    @property
+    def are_cut_outs(self) -> bool:
+        """Whether the surroundings are the only cue."""
+        return self._pairing is _CUT_OUT
 
     @property
     def batches_per_epoch(self) -> int:
@@ -80,16 +110,11 @@ class Pictures:
     def _pair(
         self, source: TrainingImage, variant: int, is_varied: bool
     ) -> tuple[TrainingImage, list[NDArray[Any]]] | None:
-        """A model that sees only new surroundings, or only blurred or grainy pictures, forgets real photos.
-
-        So there the second of the two is the photo. With any other cue, one is nearly the photo anyway.
-        """
         try:
             image, rng = source.item.load(), rng_for(self._seed, source.image_id, "unedited", variant)
-            balanced = partial(
-                self.balancer.picture, source, image, variant=variant, is_beside_photo=self._keeps_photos
-            )
-            if self._keeps_photos:
+            is_beside_photo = self._pairing.second_is_photo
+            balanced = partial(self.balancer.picture, source, image, variant=variant, is_beside_photo=is_beside_photo)
+            if is_beside_photo:
                 pair = balanced(int(rng.integers(2))).pixels, image
             else:
                 pair = balanced(0).pixels, balanced(1).pixels
@@ -98,15 +123,16 @@ class Pictures:
             return None
 
     def _varied(self, pair: Iterable[RGBImage], rng: np.random.Generator) -> Iterator[RGBImage]:
-        """Both pictures are shifted alike, and each gets its own slight change of light.
+        """Both pictures are moved alike, and each gets its own slight change of light.
 
         If some look is expected to tell the classes apart, the light stays.
         """
         shift = rng.uniform(-_MOST_SHIFT, _MOST_SHIFT, 2)
+        zoom = np.exp(rng.uniform(*np.log(_ZOOMS))) if self.are_cut_outs else 1
         for picture in pair:
             size = picture.shape[1::-1]
-            matrix = np.column_stack([np.eye(2), np.round(shift * size)])
-            picture = cv2.warpAffine(picture, matrix, size, flags=cv2.INTER_NEAREST, borderMode=cv2.BORDER_REFLECT)
+            matrix = np.column_stack([zoom * np.eye(2), np.round((shift + (1 - zoom) / 2) * size)])
+            picture = cv2.warpAffine(picture, matrix, size, borderMode=cv2.BORDER_REFLECT)
             for label, strengths in _LIGHT.items() if LOOKS.keys().isdisjoint(self.balancer.expected) else ():
                 picture = LOOKS[label].change(picture, rng.uniform(*strengths))
             yield picture
@@ -115,11 +141,9 @@ class Pictures:
         """A model with one output for two classes has only the second class's column."""
         targets = np.array([self.classes_of(source)[-width:] for source, _ in pairs], np.float32)
         weights: Floats = np.array([self._weight(source) for source, _ in pairs], np.float32)
-        # Photos without grain or blur are mostly of one class, and would teach the shortcut again. So the model learns
-        # the class from the other picture alone, and must answer the photo, which comes second, in the same way.
-        in_pair = np.array([2, 0] if self._has_one_way_look else [1, 1], np.float32)
         inputs = self.collate([picture for _, pair in pairs for picture in pair])
-        return Batch(inputs, targets.repeat(2, axis=0), np.outer(weights, in_pair).ravel())
+        of_pictures = np.outer(weights, self._pairing.weights).astype(np.float32).ravel()
+        return Batch(inputs, targets.repeat(2, axis=0), of_pictures, self._pairing.pair_weight * weights.repeat(2))
 
     def _weight(self, source: TrainingImage) -> float:
         if self._classifier.threshold is not None:  # Most combinations of a multi-label model's classes are rare.

@@ -24,6 +24,7 @@ _NOISE = 0.03  # In accuracy.
 _FLATTERY = 0.15
 _EPOCHS, _WARM_UP = 3, 0.2
 _MAX_FEATURE_BYTES = 1 << 30
+_LONGER_FOR_CUT_OUTS = 2  # A subject takes longer to learn without any of its surroundings.
 
 
 class Stage(NamedTuple):
@@ -98,7 +99,8 @@ def balanced_accuracy(measured: pd.DataFrame) -> float:
 
 
 def _epochs(pictures: Pictures, stage: Stage) -> int:
-    return max(_EPOCHS, -(-stage.least_steps // pictures.batches_per_epoch)) if stage.share else 1
+    steps = stage.least_steps * (_LONGER_FOR_CUT_OUTS if pictures.are_cut_outs and stage.varies_pictures else 1)
+    return max(_EPOCHS, -(-steps // pictures.batches_per_epoch)) if stage.share else 1
 
 
 def _estimate(trainer: Trainer, pictures: Pictures, width: int, stages: tuple[Stage, ...]) -> dict[Stage, float]:

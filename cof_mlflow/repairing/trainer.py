@@ -22,12 +22,8 @@ LOGIT_PAIR_WEIGHT = 0.1
 class Batch(NamedTuple):
     inputs: NDArray[Any]  # As the model takes them. Each image's two pictures follow each other.
     targets: Floats  # A row for each picture, with 1 for each output that should win.
-    weights: Floats  # They make every class count alike. A picture with 0 must only be answered as its twin is.
-
-    @property
-    def pair_weights(self) -> Floats:
-        """For each picture, the larger weight of its pair."""
-        return np.asarray(self.weights.reshape(-1, 2).max(1).repeat(2))
+    weights: Floats  # Of each picture's cross-entropy. They make every class count alike.
+    pair_weights: Floats  # Of the penalty on a picture's answer for differing from its twin's.
 
 
 class Head(NamedTuple):
