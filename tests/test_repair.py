@@ -24,6 +24,7 @@ from cof_mlflow import CofError, Segment, ShortcutTest, augment, cof_table, expl
 from cof_mlflow.api import repair_rounds
 from cof_mlflow.api.repair_rounds import Round
 from cof_mlflow.datasets import open_dataset
+from cof_mlflow.evidence.verdict import Verdicts
 from cof_mlflow.repairing import stages
 from cof_mlflow.repairing.data import training_sample
 from cof_mlflow.repairing.last_layer import refit
@@ -336,6 +337,22 @@ def test_in_keras_a_pair_is_penalised_whatever_weights_its_pictures_have(weights
     divergence = np.sum((scores[0] - scores[1]) * np.log(scores[0] / scores[1]))
     entropy = np.mean(-np.log(scores[:, 0]) * weights)
     assert loss == pytest.approx(entropy + pair_weight * PAIR_WEIGHT * divergence, abs=1e-4)
+
+
+@pytest.mark.parametrize(("label", "share"), [("surroundings", 0.2), (["surroundings", "mark"], 1), ("mark", 1)])
+def test_a_cut_out_may_differ_more_from_its_photo_unless_another_cue_is_repaired_too(label, share, name, monkeypatch):
+    examples = first_examples(monkeypatch, found(name), label)
+    assert examples.weights.all() and examples.pair_weights == pytest.approx(share * examples.weights)
+
+
+@pytest.mark.parametrize(("parts", "second"), [(["flag"], "'surroundings'"), ([], "'surroundings' and 'flag'")])
+def test_a_part_that_is_left_of_the_surroundings_is_no_new_cue(parts, second, name, cof, monkeypatch):
+    make_data(cues=("mark", "flag"))
+    run = explain(log_torch(name, linear_network()), "held-out", **TEST)
+    monkeypatch.setattr(Round, "findings", ["flag"])
+    monkeypatch.setattr(Verdicts, "parts", property(lambda self: self.labels[self.labels["label"].isin(parts)]))
+    _, _, err = cof("repair", run.run_id, "--data", "train", "--label", "surroundings", "--rounds", 2)
+    assert re.findall(r"Round \d: repairing (.*)\.", err) == ["'surroundings'", second]
 
 
 def test_a_condition_is_trained_for_beside_grain(name, monkeypatch):
