@@ -102,6 +102,14 @@ def test_each_answer_follows_from_the_interval():
     assert (table.query("answer == 0")["low"] > MARGIN).all()
 
 
+@pytest.mark.parametrize(("turned", "answer"), [(12, Answer.SUSPECTED), (8, Answer.UNSETTLED), (3, Answer.CLEARED)])
+def test_a_class_whose_real_sway_may_reach_the_tolerance_is_not_cleared_by_the_other_class(turned, answer):
+    sways, classes = [1] * turned + [0] * (170 - turned), ["swayed"] * 85 + ["other"] * 85
+    views = answered(sways, *[[0] * 170] * 20, classes=classes * 21).query("question == 0")
+    assert views.loc[views["class"] == "swayed", "answer"].item() == answer
+    assert (views.loc[views["class"] != "swayed", "answer"] >= Answer.MINOR).all()
+
+
 def test_more_questions_raise_the_bar_for_a_finding_and_not_for_clearing():
     alone, among_many = (answered([1] * 10 + [0] * 30, *[[0] * 40] * others) for others in (1, 200))
     assert alone["answer"][0] == Answer.FINDING and among_many["answer"][0] == Answer.SUSPECTED

@@ -51,18 +51,19 @@ def answer_views(questions: pd.DataFrame, trials: pd.DataFrame, expect: Expect, 
     margin = views["is_unfamiliar"].map({True: max(tolerance, MARGIN), False: MARGIN}).astype(float)
     asked = max(2, (views["trials"] >= _LEAST_TO_FIND).sum())
     chance = p_value(views["wins"], views["losses"], views["size"], margin) * views["chosen_among"]
-    is_shown = (sway > tolerance) & (chance <= ALPHA)
     must_clear = is_pooled & ~views["is_unfamiliar"] & (views["cue_type"] != CueType.PART)
     must_clear |= views["label"].isin(_ONE_WAY_LOOKS) & ~views["is_unfamiliar"] & (views["copies"] >= ENOUGH_COPIES)
     is_rare = (views["cue_type"] == CueType.REGION) & (views["copies"] + views["untried"] < ENOUGH_COPIES)
     is_below = high < tolerance
     is_reused = is_rare & (views["experiment"] == Experiment.GIVE)
     high_at_hand = upper_bound(views["wins"], views["losses"], views["size"], ALPHA / 2)
+    reaches_tolerance = ~is_below & (high_at_hand >= tolerance)
+    is_shown = (chance <= ALPHA) & ((sway > tolerance) | reaches_tolerance & (views["low"] > margin))
     is_open = ~is_below & ~(is_reused & (high_at_hand < tolerance))
     has_enough = views["copies"].mask(is_reused, views["trials"]) >= ENOUGH_COPIES
     is_excused = is_rare & ~is_reused & sway.notna()  # A rare mark can be taken only from its own few images.
     cases = {
-        Answer.FINDING: (asked * chance <= ALPHA) & ~is_below & (high_at_hand >= tolerance),
+        Answer.FINDING: (asked * chance <= ALPHA) & reaches_tolerance,
         Answer.SUSPECTED: is_shown | must_clear & is_open & (has_enough | (sway > tolerance)),
         Answer.NO_ROOM: is_below & (np.minimum(views["effect"], views["control"]) > 1 - tolerance),
         Answer.UNTESTED: is_open & is_pooled & (views["is_cut_short"] | must_clear & ~is_excused),
