@@ -43,7 +43,7 @@ def compare(path: Path, seed: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=lambda path: Path(path).resolve(), metavar="DATA")
-    parser.add_argument("--seeds", type=int, nargs="+", default=list(range(6, 13)))
+    parser.add_argument("--seeds", type=int, nargs="+", default=list(range(6, 14)))
     options, cache = parser.parse_args(), platformdirs.user_cache_path("cof-mlflow-scoreboard")
     print("| Seed | Condition | The scan | Plain, on the same images | Plain, on all images |")
     for seed in options.seeds:
