@@ -16,6 +16,7 @@ from PIL import Image, ImageDraw
 from sklearn.datasets import load_sample_image
 
 from cof_mlflow import CofError, attach, cof_table, compare, gate, history, load_run, review, scan, show
+from cof_mlflow.config.shortcut_test import concepts_by_label
 from cof_mlflow.cues.naming.siglip import EMBEDDINGS_FILE, Siglip
 from cof_mlflow.cues.naming.vocabulary import built_in_phrases
 from cof_mlflow.segmenters.discover.backbone import Backbone
@@ -112,6 +113,23 @@ def test_a_new_detail_on_the_reviewed_subject_is_found_as_it_is_without_the_revi
         run = scan(None, "newer", test=given)
         collar = run.segments[run.segments["label"] == label_at(run, "red/000.png", 24, 24)]
         assert set(collar["image_id"]) == {f"red/{n:03}.png" for n in range(0, 48, 2)}
+
+
+@pytest.mark.full_report
+@pytest.mark.parametrize(("mark_weight", "verdict"), [(1, "relied on"), (0, "too few")])
+def test_a_lifted_mark_needs_no_classmate_and_is_found_only_in_a_model_that_reads_it(
+    mark_weight, verdict, name, test, monkeypatch, tmp_path
+):
+    monkeypatch.setenv("COF_CACHE_DIR", str(tmp_path / "own cache"))
+    monkeypatch.setattr("cof_mlflow.engine.fitting.can_be_lifted", lambda *_: True)
+    run = scan(register(name, mark_weight), write_photos("photos"), test=test)
+    mark = label_at(run, "red/000.png", 3, 3)
+    given = run.results.query("label == @mark and role.str.startswith('transplant')")
+    assert len(given) >= 40 and given["source_id"].isna().all() and given["error"].isna().all()
+    row = cof_table(run).set_index("label").loc[mark]
+    assert (row["verdict"], row["effect"]) == (verdict, mark_weight)
+    report = Path(mlflow.artifacts.download_artifacts(f"runs:/{run.run_id}/report.html")).read_text()
+    assert ("Control: painted over" in report and "hiding the same place without it" in report) == bool(mark_weight)
 
 
 def test_without_the_weights_for_names_the_scan_says_so(backbone, monkeypatch):
@@ -239,6 +257,7 @@ def test_the_real_backbone_outlines_a_small_mark_on_photos():
     mark = label_at(run, "000000", 140, 30)
     assert set(run.segments.query("label == @mark")["image_id"]) == {f"{index:06}" for index in range(10)}
     assert cof_table(run).set_index("label").loc[mark, ["kind", "name"]].tolist() == ["artefact", "the word ACME"]
+    assert concepts_by_label(run.test)[mark].is_lifted
     phrases = built_in_phrases()
     assert np.load(EMBEDDINGS_FILE)["phrases"].tolist() == phrases, "Run `make phrases`."
     assert Siglip().embed_phrase(phrases[-1]) == pytest.approx(Siglip().phrases(phrases[-1:])[0], abs=1e-3)

@@ -14,7 +14,8 @@ class Recipe(NamedTuple):
     label: str
     edit: str
     donor_id: str | None = None  # The image whose cue is given. It decides where the control goes too.
-    source_id: str | None = None  # The image that the new pixels, or the look's value, come from.
+    # The image that the new pixels, or the look's value, come from. Without one, a donor's mark is lifted off it.
+    source_id: str | None = None
     kept: tuple[str, ...] = ()  # For the surroundings, the regions that they lie around.
     look_value: float | None = None
     segment: int | None = None

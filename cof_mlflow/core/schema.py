@@ -72,7 +72,7 @@ RESULTS = _schema(
     # The next four columns are for transplants and their controls, which pair up by image, label and donor.
     donor_id=pa.string(),
     donor_class=pa.string(),
-    source_id=pa.string(),  # The image that the pasted pixels came from.
+    source_id=pa.string(),  # The image that the pasted pixels came from. A lifted mark and its control have none.
     pulled=pa.bool_(),  # Whether the model predicts the donor's class for the edited image.
     # The next four columns are for sets, whose `segment` is null. Each list has an entry for each member of the set.
     search=pa.string(),

@@ -7,6 +7,7 @@ import cv2
 import numpy as np
 
 from cof_mlflow.core.segment import SURROUNDINGS, UNRECOGNISED
+from cof_mlflow.cues.lifting import LiftedMark, lift
 from cof_mlflow.cues.looks.look import THUMBNAIL_SIDE, detail_scale, thumbnail_shape
 from cof_mlflow.imaging import rle
 from cof_mlflow.imaging.region import Mask, Patch, Region, RGBImage
@@ -26,6 +27,7 @@ class MaskedImage:
         self.image, self.labels, self.masks = image, masks.keys(), masks
         self._regions: dict[str, Region] = {}
         self._filled: dict[str, RGBImage] = {}
+        self._lifted: dict[str, LiftedMark] = {}
         self._around: dict[tuple[str, ...], MaskedImage] = {}
 
     def segment(self, label: str, number: int) -> Region:
@@ -45,6 +47,11 @@ class MaskedImage:
             core = _without_rim(region.mask, _RIM)[region.window]
             self._filled[label] = _fill_holes(self.image[region.window], core)
         return self._filled[label]
+
+    def lifted(self, label: str) -> LiftedMark:
+        if label not in self._lifted:
+            self._lifted[label] = lift(self.image, self.region(label))
+        return self._lifted[label]
 
     def around(self, kept: tuple[str, ...]) -> "MaskedImage":
         """This image, with all that lies outside the `kept` regions as its surroundings. It may have none."""

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
+from itertools import cycle, islice
 from typing import Any
 
 import numpy as np
@@ -21,9 +22,10 @@ from cof_mlflow.config.shortcut_test import (
     with_subject,
 )
 from cof_mlflow.core.segment import CueKind
+from cof_mlflow.cues.lifting import can_be_lifted
 from cof_mlflow.datasets.dataset import Dataset, DatasetImage
 from cof_mlflow.edits.inpaint import Inpaint
-from cof_mlflow.imaging.region import Mask
+from cof_mlflow.imaging.region import Mask, RGBImage
 from cof_mlflow.segmenters.discover import Discover, colours
 from cof_mlflow.segmenters.discover.backbone import Backbone, Features
 from cof_mlflow.segmenters.discover.concept import (
@@ -34,11 +36,12 @@ from cof_mlflow.segmenters.discover.concept import (
     encode_detector,
 )
 from cof_mlflow.segmenters.discover.masks import concept_masks
+from cof_mlflow.segmenters.pretrained import Floats
 from cof_mlflow.segmenters.subject import Subject
 from cof_mlflow.segmenters.subject.learning import guess_subject, subject_scores
 
-_LEARNING_VERSION = 11  # Raise it when the same images would give other concepts.
-_COPIES_FOR_COLOURS = 40
+_LEARNING_VERSION = 12  # Raise it when the same images would give other concepts.
+_COPIES_FOR_COLOURS, _COPIES_TRIED = 40, 8
 
 
 class _Learned(BaseModel):
@@ -113,23 +116,32 @@ def _learned(kind: Discover, subject: Subject | None, guesses: bool, dataset: Da
     items, features = read_features(backbone, items, "Learning concepts")
     learned = _learn(items, features, kind, subject, guesses, seed)
     learned.concepts = [
-        _with_colours(one, items, features, backbone) if one.layer == "mark" else one for one in learned.concepts
+        _refined(one, items, features, backbone) if one.layer == "mark" else one for one in learned.concepts
     ]
     write_entry("concepts", key, learned.model_dump_json().encode())
     return learned
 
 
-def _with_colours(mark: Concept, items: list[DatasetImage], features: Features, backbone: Backbone) -> Concept:
-    """The mark with its colours, if a mask that is trimmed to those still carries all of it."""
+def _refined(mark: Concept, items: list[DatasetImage], features: Features, backbone: Backbone) -> Concept:
+    """The mark is trimmed to its colours, and lifted off its photos, as far as its detector still finds it then."""
+
+    def square(index: int) -> RGBImage:
+        return colours.as_square(items[index].load(colours.SIDE))
+
+    def score(picture: RGBImage) -> Floats:
+        return mark.scores(backbone.features(picture))
+
     has_mark, copies = np.array([mark.scores(one).max() > 0 for one in features]), []
     for index in np.flatnonzero(has_mark)[:_COPIES_FOR_COLOURS]:
-        picture = colours.as_square(items[index].load(colours.SIDE))
+        picture = square(index)
         copies += [colours.Copy(picture, one.mask) for one in concept_masks(picture, features[index], [mark])]
-    learned = colours.learn_colours(copies)
-    unmarked = (colours.as_square(items[index].load(colours.SIDE)) for index in np.flatnonzero(~has_mark))
-    if colours.carries_mark(learned, copies, unmarked, lambda picture: mark.scores(backbone.features(picture))):
-        return mark.model_copy(update={"colours": encode_colours(learned)})
-    return mark
+    learned, tried = colours.learn_colours(copies), list(islice(cycle(copies), _COPIES_TRIED))
+    unmarked = list(map(square, np.flatnonzero(~has_mark)[:_COPIES_TRIED]))
+    if colours.carries_mark(learned, tried, unmarked, score):
+        mark = mark.model_copy(update={"colours": encode_colours(learned)})
+        tried = [copy._replace(mask=colours.trimmed(copy, learned)) for copy in tried]
+    is_lifted = can_be_lifted(tried, unmarked, lambda picture: bool(score(picture).max() > 0))
+    return mark.model_copy(update={"is_lifted": is_lifted})
 
 
 def distinct_sample(dataset: Dataset, size: int, seed: int) -> list[DatasetImage]:

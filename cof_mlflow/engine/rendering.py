@@ -11,7 +11,7 @@ from cof_mlflow.cues.erasing import as_clouds, as_negative, inpainted
 from cof_mlflow.cues.looks import LOOKS
 from cof_mlflow.cues.looks.compression import COMPRESSION
 from cof_mlflow.cues.moved_mask import moved
-from cof_mlflow.cues.pasting import MaskedImage, give, swap
+from cof_mlflow.cues.pasting import MaskedImage, give, resize_region, swap
 from cof_mlflow.cues.probes import probes_by_label
 from cof_mlflow.cues.probes.overlay import control_of
 from cof_mlflow.cues.under_condition import Conditions
@@ -48,6 +48,8 @@ class Renderer:
                 seed = self._seed, recipe.image_id
                 drawn = self._probes[recipe.label].drawn(image.image, *seed)
                 return drawn if recipe.role == Role.PROBE else control_of(image.image, drawn[1], *seed)
+            case Role.TRANSPLANT | Role.TRANSPLANT_CONTROL if recipe.source_id is None:
+                return self._lifted_mark(recipe, image)
         return self._look(recipe, image) if recipe.look_value is not None else self._region(recipe, image)
 
     def _edited(self, recipe: Recipe, image: MaskedImage, number: int, label: str, edit: str) -> Change:
@@ -61,6 +63,11 @@ class Renderer:
         whole, look = Region.whole(image.image), LOOKS[recipe.label]
         pixels = look.moved(image.image, recipe.look_value, lambda: self._load_source(str(recipe.source_id)).image)
         return whole, Patch(whole.window, pixels)
+
+    def _lifted_mark(self, recipe: Recipe, image: MaskedImage) -> Change:
+        donor = self._load_source(str(recipe.donor_id))
+        mark, region = donor.lifted(recipe.label), resize_region(donor.region(recipe.label), image.image.shape[:2])
+        return region, (mark.onto if recipe.role == Role.TRANSPLANT else mark.hidden_in)(image.image, region)
 
     def _region(self, recipe: Recipe, image: MaskedImage) -> Change:
         label, image = recipe.label, image.around(recipe.kept)

@@ -106,6 +106,10 @@ def _given(cue: Cue, edit: str, pairs: Iterable[tuple[int, int]], pool: ImagePoo
     for donor, image in pairs:
         donor_id, kept = pool.image_id(donor), cue.kept.get(pool.group_of[donor], ())
         change = Recipe(pool.image_id(image), Role.TRANSPLANT, cue.label, edit, donor_id, donor_id, kept)
+        if cue.is_lifted and not pool.has(image, cue.label):
+            change = change._replace(source_id=None)
+            yield Trial(image, donor, change, change._replace(role=Role.TRANSPLANT_CONTROL))
+            continue
         if kept:  # The surroundings are always replaced whole, so one control serves both experiments.
             control = _swap(cue, image, kept, pool, turn)
         else:

@@ -122,8 +122,9 @@ class Answers:
         """
         pool, change, control = self._pool, trial.change, trial.control
         asked = {False: gained - pool.classes_of[trial.image], True: pool.classes_of[trial.image]}
-        if change.donor_id and control and control.source_id:
-            donor, classmate = (pool.classes_of[pool.number(name)] for name in (change.donor_id, control.source_id))
+        if change.donor_id and control:
+            names = change.donor_id, control.source_id or change.image_id
+            donor, classmate = (pool.classes_of[pool.number(name)] for name in names)
             asked = {False: donor - asked[True] - classmate, True: (asked[True] & classmate) - donor}
         by_change, by_control = self._turned(change, trial.image), control and self._turned(control, trial.image)
         return [

@@ -79,6 +79,9 @@ class ImagePool:
         images = range(len(self._ids)) if label in self.looks else self._all_holders(label)
         return [image for image in images if (image >= self._size) == in_training]
 
+    def has(self, image: int, label: str) -> bool:
+        return label in self._segments_of[image]
+
     def share_with(self, label: str, group: str) -> float:
         """The share of the group's images that have the label."""
         holders = self._holders.get((label, group), ())

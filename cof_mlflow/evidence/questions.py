@@ -35,6 +35,7 @@ class Cue:
     is_large: bool = False
     edits: Sequence[str] = ()  # The test's edits of it, which have been made already. Nobody chose those of scenery.
     is_inpainted: bool = False  # Whether one of those paints all of the cue over at once.
+    is_lifted: bool = False  # Whether it is given without the photo that its mask also holds.
     # For the surroundings: the regions that they lie around, by the group of the image whose surroundings are tested.
     kept: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
 

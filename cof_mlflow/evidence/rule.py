@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 
 from cof_mlflow.config.shortcut_test import EVERY_CLASS, Expect, expected_mask
-from cof_mlflow.cues.looks import LOOKS
 from cof_mlflow.evidence.interval import Floats, lower_bound, p_value, upper_bound
 from cof_mlflow.evidence.questions import CueType, Experiment
 
@@ -22,8 +21,6 @@ MAX_FAILED = 0.1  # Edits may fail on the very images that matter, so a cue with
 _LEAST_TO_FIND = 5  # A view with fewer trials cannot be a finding, so the correction does not count it.
 _UNSEEN = 2  # A sample may miss copies that turn every image, so the variance allows for this many more of them.
 _LARGER_DATA = (1.5, 2, 3, 5, 10, 20)  # The multiples of the data for which `more_data` is worked out.
-# Grain or blur can be given but not undone. The trials that try to undo it halve its sway over all classes.
-_ONE_WAY_LOOKS = [label for label, look in LOOKS.items() if look.one_way and look.returns_from == np.inf]
 _ROLES = ["copy_id", "unit_id", "control_unit_id"]
 _VIEW = ["question", "class", "original_class", "turns_class_off", "expected"]
 
@@ -52,7 +49,6 @@ def answer_views(questions: pd.DataFrame, trials: pd.DataFrame, expect: Expect, 
     asked = max(2, (views["trials"] >= _LEAST_TO_FIND).sum())
     chance = p_value(views["wins"], views["losses"], views["size"], margin) * views["chosen_among"]
     must_clear = is_pooled & ~views["is_unfamiliar"] & (views["cue_type"] != CueType.PART)
-    must_clear |= views["label"].isin(_ONE_WAY_LOOKS) & ~views["is_unfamiliar"] & (views["copies"] >= ENOUGH_COPIES)
     is_rare = (views["cue_type"] == CueType.REGION) & (views["copies"] + views["untried"] < ENOUGH_COPIES)
     is_below = high < tolerance
     is_reused = is_rare & (views["experiment"] == Experiment.GIVE)
@@ -89,15 +85,14 @@ def answer_views(questions: pd.DataFrame, trials: pd.DataFrame, expect: Expect, 
 def _measure_views(questions: pd.DataFrame, trials: pd.DataFrame, expect: Expect, tolerance: float) -> pd.DataFrame:
     """Each view's counts, sway and 95% interval. A question without trials has one view, which bounds nothing."""
     rows = _by_view(trials.join(questions[["label", "experiment", "cue_type"]], on="question"), expect, tolerance)
-    difference = rows["effect"] - rows["control"].fillna(0)
-    rows = rows.assign(wins=difference.clip(0), losses=(-difference).clip(0))
+    rows = _with_wins(rows)
     shares = {name: (name, "mean") for name in ("effect", "control", "wins", "losses")}
     by_copy = rows.groupby([*_VIEW, "copy_id"], dropna=False).agg(**shares, trials=("wins", "size"))
     grouped = by_copy.assign(variance=1 / by_copy["trials"]).groupby(_VIEW, dropna=False)
     views = grouped.agg(**shares, trials=("trials", "sum"), copies=("trials", "size"), variance=("variance", "sum"))
     views["size"] = views["copies"] ** 2 / views.pop("variance")  # Of the mean over the copies' means.
     spread = (by_copy["wins"] - by_copy["losses"]).groupby(_VIEW, dropna=False).var(ddof=0).to_numpy(float)
-    views["effective_size"] = _effective_size(rows.assign(difference=difference), views, spread)
+    views["effective_size"] = _effective_size(rows, views, spread)
     views = views.assign(recipients=rows.groupby(_VIEW, dropna=False)["image_id"].nunique().to_numpy()).reset_index()
     bare = questions[~questions.index.isin(trials["question"])]
     if len(bare):
@@ -118,6 +113,12 @@ def _measure_views(questions: pd.DataFrame, trials: pd.DataFrame, expect: Expect
         high=upper_bound(*counts),
         size=views[["size", "recipients"]].astype(float).min(axis=1),  # An image that is changed again adds nothing.
     )
+
+
+def _with_wins(trials: pd.DataFrame) -> pd.DataFrame:
+    """A trial is a win if only its change turned the model, and a loss if only its control did."""
+    difference = trials["effect"] - trials["control"].fillna(0)
+    return trials.assign(difference=difference, wins=difference.clip(0), losses=(-difference).clip(0))
 
 
 def _effective_size(rows: pd.DataFrame, views: pd.DataFrame, spread: Floats) -> Floats:
@@ -169,9 +170,8 @@ def _is_borderline(trials: pd.DataFrame, tolerance: float) -> pd.Series:
     Any edit tips such images back. If their predicted class has few others with the region, it seems to need that.
     """
     taken = trials[(trials["experiment"] == Experiment.TAKE) & (trials["cue_type"] == CueType.REGION)]
-    taken = taken.dropna(subset="true_class")
-    difference = taken["effect"] - taken["control"].fillna(0)
-    classes = taken.assign(wins=difference.clip(0), losses=(-difference).clip(0)).groupby(["question", "true_class"])
+    taken = _with_wins(taken.dropna(subset="true_class"))
+    classes = taken.groupby(["question", "true_class"])
     counts = classes["wins"].transform("mean"), classes["losses"].transform("mean"), classes["wins"].transform("size")
     is_borderline = taken["correct"].eq(False) & (upper_bound(*counts, ALPHA / 2) < tolerance)
     return is_borderline.reindex(trials.index).fillna(False).astype(bool)

@@ -22,7 +22,7 @@ def captions(row: Mapping[str, Any]) -> list[Caption]:
         cue, edited, control = Caption(region, "It is outlined."), f"After {row['edit']}", "elsewhere"
     else:
         cue = Caption(f"The cue: {label}", f"Taken from class {row['donor_class']}")
-        edited, control = "With the cue pasted", "same class"
+        edited, control = "With the cue pasted", "same class" if row["source_id"] else "painted over"
         if row["look_value"] is not None:
             edited = f"With that {label.removeprefix(LOOK_PREFIX)}"
     shown = [

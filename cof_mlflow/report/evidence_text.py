@@ -5,12 +5,13 @@ from typing import Any
 
 import pandas as pd
 
+from cof_mlflow.config.shortcut_test import ShortcutTest, concepts_by_label
 from cof_mlflow.core.schema import PROBE_EDIT, TRAINING_EDIT, TRAINING_LOOK_EDIT
 from cof_mlflow.core.segment import LOOK_PREFIX, UNRECOGNISED, CueKind
 from cof_mlflow.cues.probes import PROBE_PREFIX
 from cof_mlflow.evidence.questions import Experiment
 from cof_mlflow.evidence.verdict import Gap, Verdict, Verdicts
-from cof_mlflow.report.wording import count, is_by_scores, is_true, quoted, rounded_up, sway, with_name
+from cof_mlflow.report.wording import count, edit_effects, is_by_scores, is_true, quoted, rounded_up, sway, with_name
 
 RAISE_BUDGET = "Raise `control_calls` in the test file."
 
@@ -26,11 +27,11 @@ def describe_sway(row: Any) -> str:
     return f"{text}, though only {count(row.copies, 'image')} had it" if is_true(row.too_rare) else text
 
 
-def describe_experiment(row: Any, effects: Mapping[str, str]) -> str:
-    """What was done and what came of it, in counts. `effects` says what each edit does."""
+def describe_experiment(row: Any, test: ShortcutTest) -> str:
+    """What was done and what came of it, in counts."""
     images = count(row.recipients, "image") if row.trials == row.recipients else "images"
     is_taken = _is(row, Experiment.TAKE) or _is(row, Experiment.TAKE_TEXTURE)
-    change, result, control = _taking(row, images, effects) if is_taken else _giving(row, images)
+    change, result, control = _taking(row, images, edit_effects(test)) if is_taken else _giving(row, images, test)
     text = f"{change} {result} {_how_often(row, row.effect)}."
     if pd.isna(row.control):
         return f"{text} That is so few that no control was needed."
@@ -44,7 +45,7 @@ def _is(row: Any, experiment: Experiment) -> bool:
     return bool(pd.notna(row.experiment) and row.experiment == experiment)
 
 
-def _giving(row: Any, images: str) -> tuple[str, str, str]:
+def _giving(row: Any, images: str, test: ShortcutTest) -> tuple[str, str, str]:
     """The change, its result and its control."""
     name, result = f"'{row.evidence_class}'", "changed the prediction"
     if _is(row, Experiment.GIVE_IN_RANKS):
@@ -57,7 +58,10 @@ def _giving(row: Any, images: str) -> tuple[str, str, str]:
     donors = "training images" if row.evidence_edit in (TRAINING_EDIT, TRAINING_LOOK_EDIT) else "images"
     donors += " of another class" + " that need theirs" * _is(row, Experiment.GIVE_FROM_SWAYED)
     cue = f"the {row.label.removeprefix(LOOK_PREFIX)}" if row.label.startswith(LOOK_PREFIX) else f"'{row.label}'"
-    return f"Giving {cue} from {donors} to {images}", result, "doing the same from an image of their own class"
+    control = "doing the same from an image of their own class"
+    if (concept := concepts_by_label(test).get(row.label)) and concept.is_lifted:
+        control = "hiding the same place without it"
+    return f"Giving {cue} from {donors} to {images}", result, control
 
 
 def _taking(row: Any, images: str, effects: Mapping[str, str]) -> tuple[str, str, str]:

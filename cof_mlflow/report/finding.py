@@ -34,7 +34,6 @@ from cof_mlflow.report.summary import ConceptSummary, Point
 from cof_mlflow.report.wording import (
     count,
     cue_name,
-    edit_effects,
     is_true,
     listed,
     quoted,
@@ -75,7 +74,6 @@ class Conclusion:
         if self.groups:
             self.groups.add_findings(run.tables, run.verdicts, self.consequences)
         self.group_conditions = conditions_by_group(run.tables, run.test, run.conditions)
-        self._effects = edit_effects(run.test)
 
     @cached_property
     def finding(self) -> str:
@@ -137,7 +135,7 @@ class Conclusion:
 
     def points_on(self, row: Any) -> Iterator[Point]:
         """The evidence, the certainty and the consequence of one of `concerns`."""
-        yield Point(heading="Evidence", lines=[describe_experiment(row, self._effects)])
+        yield Point(heading="Evidence", lines=[describe_experiment(row, self._run.test)])
         is_open = row.verdict == Verdict.SUSPECTED
         sure = (
             describe_suspicion(row, self._run.out_of_budget, self._verdicts.names)
@@ -198,7 +196,7 @@ class Conclusion:
         if len(tried := self._cleared.dropna(subset="control")):
             row = max(tried.itertuples(), key=lambda row: row.effect - row.control)
             closest = f"'{row.label}' came closest. " * (len(self._cleared) > 1)
-            lines.append(closest + describe_experiment(row, self._effects))
+            lines.append(closest + describe_experiment(row, self._run.test))
         if self._verdicts.controlled and (rate := self._run.metrics["cof_counterfactual_rate"]):
             lines.append(
                 f"Some edit changes the prediction in {percent(rate)} of the images. That alone shows no shortcut, "

@@ -5,7 +5,6 @@ subject along, and that sways a sound model.
 """
 
 from collections.abc import Callable, Iterable
-from itertools import islice
 from typing import NamedTuple
 
 import cv2
@@ -22,7 +21,7 @@ _HALF_PATCH, _LEAST_PIECE = 8, 0.1  # A smaller share of what has the mark's col
 _SMOOTHING = 0.4  # In levels of a channel.
 _TIMES_AS_COMMON = 2
 _LEAST_KEPT = 0.2  # Of a coarse mask. A copy with fewer of the usual colours has others, and keeps its whole mask.
-_TRIED, _LEAST_FOUND = 8, 0.9
+_LEAST_FOUND = 0.9
 
 
 class Copy(NamedTuple):
@@ -54,7 +53,7 @@ def carries_mark(
     Their height is no guide: that of a thin mark also depends on what lies beside it, which trimming should remove.
     """
     found = np.zeros(2)
-    for copy, recipient in islice(zip(copies, unmarked, strict=False), _TRIED):
+    for copy, recipient in zip(copies, unmarked, strict=False):
         masks = copy.mask, _in_colours(copy, colours)
         found += [np.sum(score(np.where(mask[..., None], copy.picture, recipient)) > 0) for mask in masks]
     return bool(found[1] > _LEAST_FOUND * found[0])
