@@ -37,9 +37,7 @@ def test_a_faint_part_beside_a_solid_one_keeps_its_contrast():
 
 def test_the_control_hides_what_the_mark_would_hide_and_nothing_else():
     recipient = plain(BROWN)
-    recipient[97:103, 97:103] = recipient[70:76, 70:76] = (
-        255  # One lies under the cross, and one beside it.
-    )
+    recipient[97:103, 97:103] = recipient[70:76, 70:76] = 255  # One lies under the cross, and one beside it.
     control = lift(with_cross(plain(GREEN)).picture, REGION).hidden_in(recipient, REGION).onto(recipient)
     assert np.abs(control[CROSS].astype(int) - BROWN).max() <= 3 and (control[~NEAR] == recipient[~NEAR]).all()
 

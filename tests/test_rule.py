@@ -385,6 +385,24 @@ def test_a_rare_mark_holds_up_the_gate_until_its_own_copies_are_cleared(copies, 
     assert judged(model, images).gate.outcome == outcome
 
 
+@pytest.mark.parametrize(("turned", "passes"), [(8, True), (30, False)])
+def test_a_rare_marks_one_copy_in_another_class_is_judged_on_many_images(turned, passes):
+    """It turns a few images of the class that has the other copies. Its first dozen trials can be far from that."""
+    images = scenes(np.arange(200) % 2, marked=[0, *range(1, 14, 2)])
+    images[:, 12, 12, 2] = 0
+    images[15 : 15 + 2 * turned : 2, 12, 12, 2] = 255
+
+    def model(batch):
+        return np.eye(2)[np.where(has_mark(batch) & (batch[:, 12, 12, 2] == 255), 0, species_of(batch).clip(0))]
+
+    rows = []
+    for seed in range(6):
+        run = judged(model, images, seed=seed)
+        assert bool(run.gate) == passes
+        rows.append(run.results.verdicts.classes.set_index(["label", "class"]).loc["mark", "0"])
+    assert max(row["trials"] for row in rows) > 100
+
+
 def test_an_image_that_is_changed_again_does_not_make_a_sway_significant():
     """The mark turns a tenth of the other class, whichever copy is pasted. That stays open, however often it is."""
     images = scenes(np.arange(200) % 2, marked=range(1, 200, 2))

@@ -1,6 +1,6 @@
 """Draws the trials of each question, in an order that no result affects."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Container, Hashable, Iterable, Iterator
 from itertools import cycle, islice
 
@@ -39,23 +39,26 @@ def give_questions(cue: Cue, pool: ImagePool, among: Container[str] | None = Non
     edits = (LOOK_EDIT, TRAINING_LOOK_EDIT) if cue.type == CueType.LOOK else (TRANSPLANT_EDIT, TRAINING_EDIT)
     for in_training, edit in enumerate(edits):
         donors = _copies(cue, pool, among, in_training=bool(in_training))
-        is_rare = cue.type in (CueType.REGION, CueType.PART) and len(donors) < ENOUGH_COPIES
-        turns = islice(cycle(donors), _TRIALS_OF_RARE_CUE) if is_rare else donors
+        turns = islice(cycle(donors), _TRIALS_OF_RARE_CUE) if _is_rare(cue, len(donors)) else donors
         if any(_pairs(donors, recipients := pool.recipients(cue.label), pool)):
             trials = _given(cue, edit, _pairs(turns, recipients, pool), pool)
             yield Question(cue, Experiment.GIVE, edit, len(donors), trials)
 
 
 def more_from(question: Question, among: Container[str], pool: ImagePool) -> list[Trial]:
-    """Gives the copies of these units again, to other images and with other controls."""
+    """Gives the copies of these units again, to other images and with other controls.
+
+    A rare mark is judged by its copies at hand, so any that stand out get as many trials as all of them had together.
+    """
+    least = _TRIALS_OF_RARE_CUE // _MORE_TURNS if _is_rare(question.cue, question.copies) else _LEAST_IN_TURN
     own = [trial for trial in question.trials if pool.unit_id(trial.copy) in among]
     donors = list(dict.fromkeys(pool.number(str(trial.change.donor_id)) for trial in own))
-    used, trials = {trial.image for trial in own}, list[Trial]()
+    uses, trials = Counter(trial.image for trial in own), list[Trial]()
     for turn in range(1, _MORE_TURNS + 1):
         recipients = np.random.default_rng(turn).permutation(list(pool.recipients(question.cue.label))).tolist()
-        pairs = _pairs(islice(cycle(donors), max(len(donors), _LEAST_IN_TURN)), recipients, pool, used)
-        trials += _given(question.cue, question.edit, pairs, pool, turn)
-        used.update(trial.image for trial in trials)
+        pairs = _pairs(islice(cycle(donors), max(len(donors), least)), recipients, pool, uses)
+        trials += (new := list(_given(question.cue, question.edit, pairs, pool, turn)))
+        uses.update(trial.image for trial in new)
     return trials
 
 
@@ -74,21 +77,25 @@ def without_controls(question: Question, pool: ImagePool) -> list[Trial]:
     return [Trial(image, image, Recipe(pool.image_id(image), Role.SEGMENT, label, edit), None) for image in images]
 
 
+def _is_rare(cue: Cue, copies: int) -> bool:
+    return cue.type in (CueType.REGION, CueType.PART) and copies < ENOUGH_COPIES
+
+
 def _copies(cue: Cue, pool: ImagePool, among: Container[str] | None, *, in_training: bool = False) -> list[int]:
     holders = pool.holders(cue.label, in_training=in_training)
     return pool.in_turns(image for image in holders if among is None or pool.unit_id(image) in among)
 
 
 def _pairs(
-    donors: Iterable[int], recipients: Iterable[int], pool: ImagePool, used: Container[int] = ()
+    donors: Iterable[int], recipients: Iterable[int], pool: ImagePool, uses: Counter[int] | None = None
 ) -> Iterator[tuple[int, int]]:
     """Each donor with a recipient of another group and unit, while there are any. None is a recipient twice.
 
     A cue may turn only some classes. So each group of donors meets the others as often as they occur among the
-    `recipients`, whichever images other donors have taken. Within a group, those that were `used` before come last.
+    `recipients`, whichever images other donors have taken. Within a group, those with the fewest earlier `uses` come first.
     """
     groups, free = [pool.group_of[image] for image in recipients], defaultdict[str, list[int]](list)
-    for image in sorted(recipients, key=used.__contains__):
+    for image in sorted(recipients, key=uses.__getitem__) if uses else recipients:
         free[pool.group_of[image]].append(image)
     upcoming = defaultdict[str, Iterator[str]](lambda: iter(groups))
     for donor in donors:
