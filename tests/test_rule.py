@@ -17,10 +17,17 @@ TOLERANCE = ShortcutTest().tolerance
 
 
 def answered(
-    *sways_by_copy, images=100, cue_type="region", is_unfamiliar=False, units=10**6, sources=None, classes=None
+    *sways_by_copy,
+    images=100,
+    cue_type="region",
+    is_unfamiliar=False,
+    units=10**6,
+    sources=None,
+    classes=None,
+    label="cue",
 ):
     """A question for each argument, which lists each copy's trials as 1, 0 or -1. It gives their pooled views."""
-    questions = pd.DataFrame({"label": ["cue"] * len(sways_by_copy), "cue_type": cue_type, "images": images})
+    questions = pd.DataFrame({"label": [label] * len(sways_by_copy), "cue_type": cue_type, "images": images})
     questions = questions.assign(is_unfamiliar=is_unfamiliar, is_cut_short=False, chosen_among=1)
     trials = pd.DataFrame(
         [
@@ -157,6 +164,23 @@ def test_a_mark_that_tips_a_third_of_its_twelve_images_does_not_pass():
     species[1:8:2] = 2  # These four are too weak to be recognised without the mark.
     run = judged(model, scenes(species, marked=range(1, 24, 2)))
     assert (run.verdicts["mark"], run.gate.outcome) == ("suspected", "inconclusive")
+
+
+@pytest.mark.parametrize(("tipped", "passes"), [(1, True), (2, False)])
+def test_one_image_that_loses_its_class_with_a_rare_mark_does_not_stop_the_gate_and_two_do(tipped, passes):
+    def model(batch):
+        return ((species_of(batch) == 1) | (species_of(batch) == 2) & has_mark(batch)).astype(int)
+
+    species = np.arange(200) % 2
+    species[1 : 2 * tipped : 2] = 2
+    assert bool(judged(model, scenes(species, marked=range(1, 10, 2))).gate) == passes
+
+
+@pytest.mark.parametrize(("turned", "size", "is_open"), [(7, 50, True), (3, 50, False), (8, 100, False)])
+def test_a_look_that_cannot_be_undone_must_be_bounded_in_each_class(turned, size, is_open):
+    sways = [1] * turned + [0] * (5 * size - turned)
+    views = answered(sways, cue_type="look", label="look-noise", classes=np.repeat(list("abcde"), size))
+    assert (views["answer"] <= Answer.SUSPECTED).any() == is_open
 
 
 def with_tipped_images(species, marked, tipped, true_classes):

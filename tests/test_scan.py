@@ -16,7 +16,7 @@ from PIL import Image, ImageDraw
 from sklearn.datasets import load_sample_image
 
 from cof_mlflow import CofError, attach, cof_table, compare, gate, history, load_run, review, scan, show
-from cof_mlflow.config.shortcut_test import concepts_by_label
+from cof_mlflow.config.shortcut_test import lifted_marks
 from cof_mlflow.cues.naming.siglip import EMBEDDINGS_FILE, Siglip
 from cof_mlflow.cues.naming.vocabulary import built_in_phrases
 from cof_mlflow.segmenters.discover.backbone import Backbone
@@ -257,7 +257,7 @@ def test_the_real_backbone_outlines_a_small_mark_on_photos():
     mark = label_at(run, "000000", 140, 30)
     assert set(run.segments.query("label == @mark")["image_id"]) == {f"{index:06}" for index in range(10)}
     assert cof_table(run).set_index("label").loc[mark, ["kind", "name"]].tolist() == ["artefact", "the word ACME"]
-    assert concepts_by_label(run.test)[mark].is_lifted
+    assert mark in lifted_marks(run.test)
     phrases = built_in_phrases()
     assert np.load(EMBEDDINGS_FILE)["phrases"].tolist() == phrases, "Run `make phrases`."
     assert Siglip().embed_phrase(phrases[-1]) == pytest.approx(Siglip().phrases(phrases[-1:])[0], abs=1e-3)

@@ -8,7 +8,7 @@ from cof_mlflow._util.settings import as_list
 from cof_mlflow.balancing.balance import Balancer
 from cof_mlflow.balancing.sources import by_class, read_sources
 from cof_mlflow.balancing.subjects import SubjectGuard
-from cof_mlflow.config.shortcut_test import ShortcutTest, cue_kinds, discover_of, expected_labels
+from cof_mlflow.config.shortcut_test import ShortcutTest, cue_kinds, discover_of, expected_labels, lifted_marks
 from cof_mlflow.core.segment import CONTEXT, SMALL_KINDS, SURROUNDINGS, UNRECOGNISED
 from cof_mlflow.cues.looks import LOOKS
 from cof_mlflow.cues.probes import probes_by_label
@@ -76,4 +76,6 @@ def make_balancer(
     marks = {cue for cue in regions if cue_kinds(test).get(cue) in SMALL_KINDS}
     only_marks = not under and marks.issuperset(regions)
     guard = SubjectGuard(by_class(sources), expected_labels(test.expect), masks_are_guesses, marks, only_marks)
-    return Balancer(sources, cues, guard, make_editor, test.seed, probes, conditions if under else None)
+    return Balancer(
+        sources, cues, guard, make_editor, test.seed, probes, conditions if under else None, lifted_marks(test)
+    )

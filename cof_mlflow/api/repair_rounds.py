@@ -20,6 +20,7 @@ from cof_mlflow.core.segment import SURROUNDINGS
 from cof_mlflow.datasets.dataset import Dataset
 from cof_mlflow.engine.compute import RunResults, compute_results
 from cof_mlflow.engine.preflight import class_warnings, example_images, true_class_ids
+from cof_mlflow.evidence.rule import ENOUGH_COPIES
 from cof_mlflow.evidence.sways import cue_sways
 from cof_mlflow.evidence.verdict import CONCERNS, Verdict
 from cof_mlflow.gating.evidence import check_predictions
@@ -74,7 +75,9 @@ class Round(NamedTuple):
     @property
     def merit(self) -> tuple[int, float]:
         """The fewest findings, and then the accuracy, less what a repaired cue and a suspected one could add to it."""
-        sways = cue_sways(self.results.verdicts)["sway"].fillna(0).clip(0)
+        rows = cue_sways(self.results.verdicts)
+        is_telling = (rows["trials"] >= ENOUGH_COPIES) | rows["verdict"].isin(CONCERNS)
+        sways = rows.loc[is_telling, "sway"].fillna(0).clip(0)
         others = [label for label in self.suspected if label not in self.cues]
         owed = sum(max(sways[sways.index.isin(labels)], default=0) for labels in (self.cues, others))
         return -len(self.findings), self.accuracies["candidate"].get(UNCHANGED, 0) - owed / 2

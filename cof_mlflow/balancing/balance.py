@@ -19,12 +19,13 @@ from cof_mlflow.core.schema import BACKDROP_EDIT
 from cof_mlflow.core.segment import SURROUNDINGS, segment_of
 from cof_mlflow.cues.erasing import as_clouds, as_negative
 from cof_mlflow.cues.looks import LOOKS
-from cof_mlflow.cues.pasting import MaskedImage, give
+from cof_mlflow.cues.pasting import MaskedImage, give, resize_region
 from cof_mlflow.cues.probes.overlay import Probe
 from cof_mlflow.cues.under_condition import Conditions
 from cof_mlflow.datasets.dataset import count_classes
+from cof_mlflow.edits.inpaint import painted_over
 from cof_mlflow.engine.editor import Editor
-from cof_mlflow.imaging.region import RGBImage
+from cof_mlflow.imaging.region import Mask, RGBImage
 
 _MAX_CACHED_BYTES = 512 << 20
 
@@ -53,12 +54,14 @@ class Balancer:
         make_editor: Callable[[], Editor],
         seed: int,
         probes: Mapping[str, Probe],
-        conditions: Conditions | None = None,
+        conditions: Conditions | None,
+        lifted: Mapping[str, Mask],
     ) -> None:
+        """The `lifted` marks, with their opaque colours, are given without the photo that their masks also hold."""
         self._guard, self._make_editor, self._seed = guard, make_editor, seed
         self.expected = guard.expected
         self.probes = {label: probe for label, probe in probes.items() if label in cues}
-        self._conditions = conditions
+        self._conditions, self._lifted = conditions, lifted
         self.conditions = [cue for cue in cues if conditions and cue in conditions.needs_subject]
         labels = [cue for cue in cues if cue not in (*LOOKS, *probes, *self.conditions)]
         self.sources: list[TrainingImage] = []
@@ -138,7 +141,16 @@ class Balancer:
     def _paste(self, label: str, image: RGBImage, placement: Placement) -> RGBImage:
         donor, region = self._donor_image(placement.donor), placement.region
         recipient = MaskedImage(image, placement.recipient.masks)
-        pasted = give(label, recipient, donor, donor, self._guard.expected)[1].onto(image)
+        if label not in self._lifted:
+            pasted = give(label, recipient, donor, donor, self._guard.expected)[1].onto(image)
+        elif label not in recipient.labels:
+            place = resize_region(donor.region(label), image.shape[:2])
+            pasted = donor.lifted(label, self._lifted[label]).onto(image, place).onto(image)
+        elif placement.donor.item.classes == placement.recipient.item.classes:
+            pasted = image  # Its own copy is as good as a classmate's, and bears no trace of an edit.
+        else:
+            pasted = painted_over(image, (place := recipient.region(label)).mask)
+            pasted = donor.lifted(label, self._lifted[label]).onto(pasted, place).onto(pasted)
         return region.patch(image, pasted[region.window]).onto(image)
 
     @cachedmethod(lambda self: self._donor_images, key=lambda _, donor: donor.image_id)

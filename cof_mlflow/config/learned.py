@@ -9,7 +9,7 @@ from cof_mlflow._util.errors import CofError, describe
 
 LEARNED_KEY, _SUFFIX = "learned", ".learned.json"
 _SECTIONS = ("segmenters", "subject", "probes")
-_BULKY_KEYS = ("detectors", "detector", "colours", "masks", "png")
+_BULKY_KEYS = ("detectors", "detector", "colours", "opaque", "masks", "png")
 
 
 def set_aside(options: dict[str, Any], file: Path) -> tuple[dict[str, Any], dict[Path, str]]:

@@ -27,9 +27,10 @@ from cof_mlflow.cues.probes import ProbePicture, ProbeSetting, probe_label
 from cof_mlflow.datasets.settings import Columns, WindowSetting
 from cof_mlflow.edits import AnyEdit, EditKind
 from cof_mlflow.edits.blur import Blur
+from cof_mlflow.imaging.region import Mask
 from cof_mlflow.segmenters import AnySegmenter, SegmenterKind
 from cof_mlflow.segmenters.discover import Discover
-from cof_mlflow.segmenters.discover.concept import Concept
+from cof_mlflow.segmenters.discover.concept import Concept, decode_colours
 from cof_mlflow.segmenters.prompt import Prompt
 from cof_mlflow.segmenters.subject import Subject, SubjectSetting
 
@@ -269,6 +270,11 @@ def cue_kinds(test: ShortcutTest) -> dict[str, CueKind]:
     kinds |= {SUBJECT: CueKind.SUBJECT} if test.subject else {}
     kinds |= {SURROUNDINGS: CueKind.BACKGROUND} if test.subject and not has_whole_subject(test) else {}
     return kinds | dict.fromkeys(test.looks, CueKind.LOOK) | dict.fromkeys(probe_labels(test), CueKind.PROBE)
+
+
+def lifted_marks(test: ShortcutTest) -> dict[str, Mask]:
+    """The marks that are lifted off their donors, each with its opaque colours."""
+    return {label: decode_colours(one.opaque) for label, one in concepts_by_label(test).items() if one.opaque}
 
 
 def has_guessed_subject(test: ShortcutTest) -> bool:

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from cof_mlflow.edits.inpaint import painted_over
 from cof_mlflow.imaging.region import Mask, Patch, Region, RGBImage
+from cof_mlflow.segmenters.discover.colours import levels
 
 # A pixel that differs this little from the photo behind it is clear, and one that differs this much is opaque.
 _CLEAR, _OPAQUE = 30, 70
@@ -40,17 +41,25 @@ class LiftedMark(NamedTuple):
         return region.patch(image, _as_pixels((1 - opacity) * image[region.window] + opacity * painted[region.window]))
 
 
-def lift(image: RGBImage, region: Region) -> LiftedMark:
-    """The photo behind the mark is guessed by inpainting. A faint part is kept too, as a difference from that guess."""
+def lift(image: RGBImage, region: Region, opaque_colours: Mask) -> LiftedMark:
+    """The photo behind the mark is guessed by inpainting. A faint part is kept too, as a difference from that guess.
+
+    A pixel in one of the mark's `opaque_colours` is kept as it is, however like the guess it may be.
+    """
     own = image[region.window].astype(np.float32)
     difference = own - painted_over(image, region.mask)[region.window]
-    contrast = cv2.GaussianBlur(np.abs(difference).max(axis=2), (0, 0), _SMOOTHING * min(region.shape))
+    is_marks = opaque_colours[levels(image[region.window])] & region.inside
+    contrast = np.maximum(np.abs(difference).max(axis=2), is_marks * np.float32(_CLEAR + _OPAQUE))
+    contrast = cv2.GaussianBlur(contrast, (0, 0), _SMOOTHING * min(region.shape))
     opacity = np.interp(contrast, [_CLEAR, _OPAQUE], [0, 1]).astype(np.float32)[..., None]
     return LiftedMark(opacity, opacity * own + (1 - opacity) * difference)
 
 
 def can_be_lifted(
-    copies: Iterable[tuple[RGBImage, Mask]], unmarked: Iterable[RGBImage], has_mark: Callable[[RGBImage], bool]
+    copies: Iterable[tuple[RGBImage, Mask]],
+    opaque_colours: Mask,
+    unmarked: Iterable[RGBImage],
+    has_mark: Callable[[RGBImage], bool],
 ) -> bool:
     """Whether lifted copies are recognised nearly as often as pasted ones, while their controls are not.
 
@@ -58,7 +67,7 @@ def can_be_lifted(
     """
     found = np.zeros(3)
     for (picture, mask), recipient in zip(copies, unmarked, strict=False):
-        mark = lift(picture, region := Region.of(mask))
+        mark = lift(picture, region := Region.of(mask), opaque_colours)
         pasted = region.patch(recipient, picture[region.window])
         patches = pasted, mark.onto(recipient, region), mark.hidden_in(recipient, region)
         found += [has_mark(patch.onto(recipient)) for patch in patches]

@@ -48,9 +48,9 @@ class MaskedImage:
             self._filled[label] = _fill_holes(self.image[region.window], core)
         return self._filled[label]
 
-    def lifted(self, label: str) -> LiftedMark:
+    def lifted(self, label: str, opaque_colours: Mask) -> LiftedMark:
         if label not in self._lifted:
-            self._lifted[label] = lift(self.image, self.region(label))
+            self._lifted[label] = lift(self.image, self.region(label), opaque_colours)
         return self._lifted[label]
 
     def around(self, kept: tuple[str, ...]) -> "MaskedImage":

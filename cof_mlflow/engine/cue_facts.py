@@ -78,5 +78,5 @@ def _region(label: str, images: float, segments: float, area: float, test: Short
         is_large=is_part or area / images >= LARGE_AREA,
         edits=[] if concept and is_part else [edit.name for edit in edits],
         is_inpainted=segments == images and any(isinstance(edit, Inpaint) for edit in edits),
-        is_lifted=bool(concept and concept.is_lifted) and area / images < LARGE_AREA,
+        is_lifted=bool(concept and concept.opaque),
     )

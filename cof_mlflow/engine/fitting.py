@@ -23,6 +23,7 @@ from cof_mlflow.config.shortcut_test import (
 )
 from cof_mlflow.core.segment import CueKind
 from cof_mlflow.cues.lifting import can_be_lifted
+from cof_mlflow.cues.pasting import LARGE_AREA
 from cof_mlflow.datasets.dataset import Dataset, DatasetImage
 from cof_mlflow.edits.inpaint import Inpaint
 from cof_mlflow.imaging.region import Mask, RGBImage
@@ -40,7 +41,7 @@ from cof_mlflow.segmenters.pretrained import Floats
 from cof_mlflow.segmenters.subject import Subject
 from cof_mlflow.segmenters.subject.learning import guess_subject, subject_scores
 
-_LEARNING_VERSION = 12  # Raise it when the same images would give other concepts.
+_LEARNING_VERSION = 13  # Raise it when the same images would give other concepts.
 _COPIES_FOR_COLOURS, _COPIES_TRIED = 40, 8
 
 
@@ -135,13 +136,18 @@ def _refined(mark: Concept, items: list[DatasetImage], features: Features, backb
     for index in np.flatnonzero(has_mark)[:_COPIES_FOR_COLOURS]:
         picture = square(index)
         copies += [colours.Copy(picture, one.mask) for one in concept_masks(picture, features[index], [mark])]
+    if not copies:
+        return mark
     learned, tried = colours.learn_colours(copies), list(islice(cycle(copies), _COPIES_TRIED))
     unmarked = list(map(square, np.flatnonzero(~has_mark)[:_COPIES_TRIED]))
     if colours.carries_mark(learned, tried, unmarked, score):
         mark = mark.model_copy(update={"colours": encode_colours(learned)})
         tried = [copy._replace(mask=colours.trimmed(copy, learned)) for copy in tried]
-    is_lifted = can_be_lifted(tried, unmarked, lambda picture: bool(score(picture).max() > 0))
-    return mark.model_copy(update={"is_lifted": is_lifted})
+    opaque = colours.learn_opaque_colours(copies)
+    is_small = np.mean([copy.mask.mean() for copy in tried]) < LARGE_AREA
+    if is_small and can_be_lifted(tried, opaque, unmarked, lambda picture: bool(score(picture).max() > 0)):
+        mark = mark.model_copy(update={"opaque": encode_colours(opaque)})
+    return mark
 
 
 def distinct_sample(dataset: Dataset, size: int, seed: int) -> list[DatasetImage]:

@@ -92,7 +92,7 @@ def _pairs(
     """Each donor with a recipient of another group and unit, while there are any. None is a recipient twice.
 
     A cue may turn only some classes. So each group of donors meets the others as often as they occur among the
-    `recipients`, whichever images other donors have taken. Within a group, those with the fewest earlier `uses` come first.
+    `recipients`, whichever images other donors have taken. Within a group, those with fewer `uses` come first.
     """
     groups, free = [pool.group_of[image] for image in recipients], defaultdict[str, list[int]](list)
     for image in sorted(recipients, key=uses.__getitem__) if uses else recipients:

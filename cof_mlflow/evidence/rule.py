@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from cof_mlflow.config.shortcut_test import EVERY_CLASS, Expect, expected_mask
+from cof_mlflow.cues.looks import LOOKS
 from cof_mlflow.evidence.interval import Floats, lower_bound, p_value, upper_bound
 from cof_mlflow.evidence.questions import CueType, Experiment
 
@@ -21,6 +22,10 @@ MAX_FAILED = 0.1  # Edits may fail on the very images that matter, so a cue with
 _LEAST_TO_FIND = 5  # A view with fewer trials cannot be a finding, so the correction does not count it.
 _UNSEEN = 2  # A sample may miss copies that turn every image, so the variance allows for this many more of them.
 _LARGER_DATA = (1.5, 2, 3, 5, 10, 20)  # The multiples of the data for which `more_data` is worked out.
+# Grain or blur can be given but not undone. The trials that try to undo it dilute its sway over all classes, so each
+# class must be bounded too, though less tightly.
+_ONE_WAY_LOOKS = [label for label, look in LOOKS.items() if look.one_way and look.returns_from == np.inf]
+_ONE_WAY_SLACK = 0.1
 _ROLES = ["copy_id", "unit_id", "control_unit_id"]
 _VIEW = ["question", "class", "original_class", "turns_class_off", "expected"]
 
@@ -49,6 +54,8 @@ def answer_views(questions: pd.DataFrame, trials: pd.DataFrame, expect: Expect, 
     asked = max(2, (views["trials"] >= _LEAST_TO_FIND).sum())
     chance = p_value(views["wins"], views["losses"], views["size"], margin) * views["chosen_among"]
     must_clear = is_pooled & ~views["is_unfamiliar"] & (views["cue_type"] != CueType.PART)
+    is_one_way = views["label"].isin(_ONE_WAY_LOOKS) & ~views["is_unfamiliar"] & (views["copies"] >= ENOUGH_COPIES)
+    must_clear |= is_one_way & (high >= tolerance + _ONE_WAY_SLACK)
     is_rare = (views["cue_type"] == CueType.REGION) & (views["copies"] + views["untried"] < ENOUGH_COPIES)
     is_below = high < tolerance
     is_reused = is_rare & (views["experiment"] == Experiment.GIVE)
@@ -58,9 +65,11 @@ def answer_views(questions: pd.DataFrame, trials: pd.DataFrame, expect: Expect, 
     is_open = ~is_below & ~(is_reused & (high_at_hand < tolerance))
     has_enough = views["copies"].mask(is_reused, views["trials"]) >= ENOUGH_COPIES
     is_excused = is_rare & ~is_reused & sway.notna()  # A rare mark can be taken only from its own few images.
+    # One of those may lose its class only because the edit also hid some of its subject.
+    is_large = (sway > tolerance) & ~(is_excused & ((views["wins"] * views["trials"]).round() == 1))
     cases = {
         Answer.FINDING: (asked * chance <= ALPHA) & reaches_tolerance,
-        Answer.SUSPECTED: is_shown | must_clear & is_open & (has_enough | (sway > tolerance)),
+        Answer.SUSPECTED: is_shown | must_clear & is_open & (has_enough | is_large),
         Answer.NO_ROOM: is_below & (np.minimum(views["effect"], views["control"]) > 1 - tolerance),
         Answer.UNTESTED: is_open & is_pooled & (views["is_cut_short"] | must_clear & ~is_excused),
         Answer.MINOR: is_below & ~views["is_unfamiliar"] & (views["low"] > MARGIN),

@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from cof_mlflow.config.shortcut_test import ShortcutTest, concepts_by_label
+from cof_mlflow.config.shortcut_test import ShortcutTest, lifted_marks
 from cof_mlflow.core.schema import PROBE_EDIT, TRAINING_EDIT, TRAINING_LOOK_EDIT
 from cof_mlflow.core.segment import LOOK_PREFIX, UNRECOGNISED, CueKind
 from cof_mlflow.cues.probes import PROBE_PREFIX
@@ -59,7 +59,7 @@ def _giving(row: Any, images: str, test: ShortcutTest) -> tuple[str, str, str]:
     donors += " of another class" + " that need theirs" * _is(row, Experiment.GIVE_FROM_SWAYED)
     cue = f"the {row.label.removeprefix(LOOK_PREFIX)}" if row.label.startswith(LOOK_PREFIX) else f"'{row.label}'"
     control = "doing the same from an image of their own class"
-    if (concept := concepts_by_label(test).get(row.label)) and concept.is_lifted:
+    if row.label in lifted_marks(test):
         control = "hiding the same place without it"
     return f"Giving {cue} from {donors} to {images}", result, control
 

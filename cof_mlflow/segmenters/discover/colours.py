@@ -22,6 +22,7 @@ _SMOOTHING = 0.4  # In levels of a channel.
 _TIMES_AS_COMMON = 2
 _LEAST_KEPT = 0.2  # Of a coarse mask. A copy with fewer of the usual colours has others, and keeps its whole mask.
 _LEAST_FOUND = 0.9
+_LEAST_OPAQUE = 0.01  # Of a mask.
 
 
 class Copy(NamedTuple):
@@ -31,12 +32,14 @@ class Copy(NamedTuple):
 
 def learn_colours(copies: Iterable[Copy]) -> Mask:
     """For each colour, whether the mark may have it: it is commoner in the masks than around them, or was not seen."""
-    within, around = np.zeros((2, *[COLOUR_LEVELS] * 3))
-    for picture, mask in copies:
-        for shares, pixels in ((within, mask), (around, _widened(mask, _RING) & ~mask)):
-            np.add.at(shares, _levels(picture[pixels]), 1 / max(1, pixels.sum()))
-    within, around = (ndimage.gaussian_filter(shares, _SMOOTHING, mode="nearest") for shares in (within, around))
-    return np.asarray(within >= _TIMES_AS_COMMON * around)
+    within, around = _shares(copies)
+    return np.asarray(within.sum(axis=0) >= _TIMES_AS_COMMON * around.sum(axis=0))
+
+
+def learn_opaque_colours(copies: Iterable[Copy]) -> Mask:
+    """The colours that are common in most masks, and rarer around them. What lies behind a mark varies more."""
+    within, around = (np.median(shares, axis=0) for shares in _shares(copies))
+    return np.asarray(within >= np.maximum(_TIMES_AS_COMMON * around, _LEAST_OPAQUE))
 
 
 def trimmed(copy: Copy, colours: Mask) -> Mask:
@@ -63,9 +66,18 @@ def as_square(image: RGBImage) -> RGBImage:
     return cv2.resize(image, (SIDE, SIDE), interpolation=cv2.INTER_AREA)
 
 
+def _shares(copies: Iterable[Copy]) -> Floats:
+    """For each copy, the share of each colour within its mask, and then the same around its mask."""
+    shares = np.zeros((2, len(copies := list(copies)), *[COLOUR_LEVELS] * 3), np.float32)
+    for number, (picture, mask) in enumerate(copies):
+        for own, pixels in zip(shares[:, number], (mask, _widened(mask, _RING) & ~mask), strict=True):
+            np.add.at(own, levels(picture[pixels]), 1 / max(1, pixels.sum()))
+    return np.asarray(ndimage.gaussian_filter(shares, _SMOOTHING, mode="nearest", axes=(2, 3, 4)))
+
+
 def _in_colours(copy: Copy, colours: Mask) -> Mask:
     """Holes and gaps stay in the mask. The detector would not miss them, and what they show may be the very cue."""
-    own = _closed(colours[_levels(copy.picture)] & copy.mask, _GAP)
+    own = _closed(colours[levels(copy.picture)] & copy.mask, _GAP)
     pieces, _ = ndimage.label(own)
     large = own & (np.bincount(pieces.ravel()) >= _LEAST_PIECE * own.sum())[pieces]
     return _widened(ndimage.binary_fill_holes(own | _closed(large, _HALF_PATCH)), _MARGIN) & copy.mask
@@ -75,7 +87,8 @@ def _closed(mask: Mask, radius: int) -> Mask:
     return ~_widened(~_widened(mask, radius), radius)
 
 
-def _levels(pixels: RGBImage) -> tuple[np.ndarray, ...]:
+def levels(pixels: RGBImage) -> tuple[np.ndarray, ...]:
+    """Each pixel's place in a table of colours."""
     return tuple(np.moveaxis(pixels // (256 // COLOUR_LEVELS), -1, 0))
 
 

@@ -30,14 +30,14 @@ class Concept(Settings):
     # Each is a linear score of a patch's features, as `encode_detector` writes it. The highest score counts.
     detectors: list[str] = Field(min_length=1)
     colours: str | None = None  # A mark's, as `encode_colours` writes them. Without them its masks stay coarse.
-    is_lifted: bool = False  # Whether trials lift the mark off its donor, or paste all that its mask holds.
+    opaque: str | None = None  # The colours that lifting the mark keeps. Without them all of its mask is pasted.
 
     @model_serializer(mode="wrap")
     def _without_unused_keys(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
         """Such a concept must keep the hash that it has in the runs which are stored without these keys."""
-        return {key: value for key, value in dump(self).items() if value or key not in ("colours", "is_lifted")}
+        return {key: value for key, value in dump(self).items() if value or key not in ("colours", "opaque")}
 
-    @field_validator("colours")
+    @field_validator("colours", "opaque")
     @classmethod
     def _check_colours(cls, colours: str | None) -> str | None:
         with suppress(ValueError):
