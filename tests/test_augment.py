@@ -5,6 +5,7 @@ import shutil
 from collections import Counter
 from itertools import product
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -268,6 +269,30 @@ def test_beside_the_unedited_photo_a_picture_never_has_the_surroundings_of_its_o
         has_rock = picture.pixels[-1, 0, 1] > picture.pixels[-1, 0, 2]
         seen["edited" if picture.edits else (source.item.true_class, "rock" if has_rock else "sky")] += 1
     assert seen.keys() == {"edited", ("climbing", "sky"), ("diving", "rock")} and 10 < seen["edited"] < 40
+
+
+def test_a_lifted_mark_brings_none_of_its_donor_and_an_images_own_stays_as_it_is():
+    images = np.full((40, 64, 64, 3), 60, np.uint8)
+    images[20:], images[20:, 8:12, 8:12] = 140, (255, 0, 0)
+    masks = np.zeros((2, 64, 64), bool)
+    masks[0, 32:, 32:] = masks[1, 4:16, 4:16] = True
+
+    def segments(image):
+        return [Segment("animal", masks[0]), Segment("mark", masks[1] & (image[10, 10, 0] == 255))]
+
+    test = ShortcutTest(segmenters=segments, expect="animal", edits="fill:0,0,0")
+    run = explain(lambda batch: batch[:, 40, 40, 0] > 100, images[::10], test=test, **BARE)
+    data = open_dataset(images, true_classes=["dark"] * 20 + ["pale"] * 20)
+    with patch("cof_mlflow.api.balancer.lifted_marks", return_value={"mark": np.zeros((16, 16, 16), bool)}):
+        balancer = make_balancer(open_run(run, None), ["mark"], data, segments)
+    shown = Counter()
+    for source, side in product(balancer.sources, (0, 1)):
+        image = source.item.load()
+        if (picture := balancer.picture(source, image, side)).donors:
+            assert tuple(picture.pixels[10, 10]) == (255, 0, 0)
+            assert np.abs(picture.pixels[5, 5].astype(int) - image[5, 5]).max() <= 1
+            shown[source.item.true_class, picture.donors["mark"] == source.image_id, bool(picture.replaced)] += 1
+    assert shown == {("dark", False, True): 20, ("pale", True, False): 20}
 
 
 def test_every_look_has_a_place_in_the_order_of_balancing():

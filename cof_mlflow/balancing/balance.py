@@ -19,7 +19,7 @@ from cof_mlflow.core.schema import BACKDROP_EDIT
 from cof_mlflow.core.segment import SURROUNDINGS, segment_of
 from cof_mlflow.cues.erasing import as_clouds, as_negative
 from cof_mlflow.cues.looks import LOOKS
-from cof_mlflow.cues.pasting import MaskedImage, give, resize_region
+from cof_mlflow.cues.pasting import MaskedImage, give
 from cof_mlflow.cues.probes.overlay import Probe
 from cof_mlflow.cues.under_condition import Conditions
 from cof_mlflow.datasets.dataset import count_classes
@@ -101,6 +101,8 @@ class Balancer:
             mask, host = placement.region.mask, [placement.host] if placement.host else []
             if not self._guard.allows(source, at_stake | replaced | mask, hosts + host):
                 continue
+            if treatment is Treatment.SHOW and self._keeps_own(cue.label, placement) and not replaced[mask].any():
+                continue
             image, replaced, hosts = self._paste(cue.label, image, placement), replaced | mask, hosts + host
             shown = {label: earlier & ~mask for label, earlier in shown.items()}
             if treatment is Treatment.SHOW:
@@ -138,20 +140,20 @@ class Balancer:
         segment, number = segment_of(label, place.region), int(rng.integers(2**31))
         return name, self._editor.apply(name, image, segment, place.recipient.image_id, number)
 
+    def _keeps_own(self, label: str, placement: Placement) -> bool:
+        """An image's own mark is as good as one lifted off a classmate, and bears no trace of an edit."""
+        donor, recipient = placement.donor, placement.recipient
+        return label in self._lifted and label in recipient.masks and donor.item.classes == recipient.item.classes
+
     def _paste(self, label: str, image: RGBImage, placement: Placement) -> RGBImage:
         donor, region = self._donor_image(placement.donor), placement.region
         recipient = MaskedImage(image, placement.recipient.masks)
-        if label not in self._lifted:
-            pasted = give(label, recipient, donor, donor, self._guard.expected)[1].onto(image)
-        elif label not in recipient.labels:
-            place = resize_region(donor.region(label), image.shape[:2])
-            pasted = donor.lifted(label, self._lifted[label]).onto(image, place).onto(image)
-        elif placement.donor.item.classes == placement.recipient.item.classes:
-            pasted = image  # Its own copy is as good as a classmate's, and bears no trace of an edit.
-        else:
-            pasted = painted_over(image, (place := recipient.region(label)).mask)
-            pasted = donor.lifted(label, self._lifted[label]).onto(pasted, place).onto(pasted)
-        return region.patch(image, pasted[region.window]).onto(image)
+        place, patch = give(label, recipient, donor, donor, self._guard.expected)
+        under = image
+        if label in self._lifted:
+            under = painted_over(image, place.mask) if label in recipient.labels else image
+            patch = donor.lifted(label, self._lifted[label]).onto(under, place)
+        return region.patch(image, patch.onto(under)[region.window]).onto(image)
 
     @cachedmethod(lambda self: self._donor_images, key=lambda _, donor: donor.image_id)
     def _donor_image(self, donor: TrainingImage) -> MaskedImage:
