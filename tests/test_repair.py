@@ -10,7 +10,9 @@ import sys
 import tempfile
 from pathlib import Path
 from types import SimpleNamespace
+from unittest.mock import patch
 
+import cv2
 import mlflow
 import numpy as np
 import pandas as pd
@@ -343,6 +345,23 @@ def test_in_keras_a_pair_is_penalised_whatever_weights_its_pictures_have(weights
 def test_a_cut_out_may_differ_more_from_its_photo_unless_another_cue_is_repaired_too(label, share, name, monkeypatch):
     examples = first_examples(monkeypatch, found(name), label)
     assert examples.weights.all() and examples.pair_weights == pytest.approx(share * examples.weights)
+
+
+def test_a_network_with_batch_norm_trains_longer_on_cut_outs_and_sees_them_in_many_sizes(name, monkeypatch):
+    def first_batch(_, batches, rates, *__):
+        next(iter(batches))
+        sys.exit(f"{len(rates)} steps")
+
+    run = found(name, nn.Sequential(nn.BatchNorm2d(3), *linear_network()))
+    monkeypatch.setattr(stages, "_has_plain_head", lambda *_: False)
+    monkeypatch.setattr("cof_mlflow.repairing.torch_trainer.TorchTrainer.train", first_batch)
+    with patch("cv2.warpAffine", wraps=cv2.warpAffine) as moved:
+        for label, steps, is_zoomed in [("mark", 150, False), ("surroundings", 300, True)]:
+            moved.reset_mock()
+            with pytest.raises(SystemExit, match=f"^{steps} steps"):
+                repair(run, "train", label=label)
+            zooms = [call.args[1][0, 0] for call in moved.call_args_list]
+            assert 0.7 <= min(zooms) < 0.9 < 1.1 < max(zooms) <= 1.3 if is_zoomed else set(zooms) == {1}
 
 
 @pytest.mark.parametrize(("parts", "second"), [(["flag"], "'surroundings'"), ([], "'surroundings' and 'flag'")])

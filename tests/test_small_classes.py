@@ -1,5 +1,7 @@
 """A shortcut does not get past the gate because it concerns only one class of several."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,7 +9,7 @@ from PIL import Image
 from rule_models import has_mark, has_snow, judged, rule_test, scenes, segmenter, species_of
 
 from cof_mlflow.datasets import open_dataset
-from cof_mlflow.evidence.sways import cue_sways
+from cof_mlflow.evidence.sways import cue_sways, sway_changes
 from cof_mlflow.gating.limits import check_limit
 
 
@@ -25,6 +27,20 @@ def test_surroundings_that_decide_one_class_of_ten_have_that_class_s_sway():
     run = judged(by_snow, scenes(species, snowy=np.flatnonzero(species == 1)), masked=["animal"]).results
     assert cue_sways(run.verdicts).loc["surroundings", "sway"] == 1
     assert check_limit(run.tables, run.verdicts, "surroundings", 0.2).code.name == "OVER_LIMIT"
+
+
+def test_a_change_in_sway_is_as_uncertain_as_the_effective_size_of_its_trials():
+    species = np.arange(200) % 2
+    run = judged(model(has_snow, 2), scenes(species, snowy=np.flatnonzero(species)), masked=["animal"]).results
+
+    def lowest_change(size):
+        figures = {"effect": 0.5, "control": 0.0, "trials": 600, "copies": 200, "effective_size": size}
+        verdicts = replace(run.verdicts, labels=run.verdicts.labels.assign(**figures, evidence_class=None))
+        verdicts = replace(verdicts, classes=verdicts.classes[:0])
+        return sway_changes(verdicts, verdicts).set_index("label").loc["surroundings", "low"]
+
+    assert lowest_change(50) == pytest.approx(2 * lowest_change(200), rel=0.1)
+    assert lowest_change(np.nan) == lowest_change(200) < -0.09  # A run of an earlier release has only its copies.
 
 
 def test_a_class_whose_subject_has_no_mask_is_not_cleared_with_the_others():

@@ -24,7 +24,6 @@ from cof_mlflow.repairing.trainer import Batch, Floats
 _ASIDE_SHARE, _MOST_ASIDE = 0.2, 200
 _IMAGES_PER_BATCH = 16
 _MOST_SHIFT = 0.08  # Of each side.
-_ZOOMS = 0.7, 1.3  # The size of a cut-out subject would tell its class too.
 _LIGHT = {
     "look-warmth": (-0.15, 0.15),
     "look-brightness": (-0.5, 0.2),
@@ -34,17 +33,20 @@ _LIGHT = {
 
 
 class _Pairing(NamedTuple):
-    """What an image's two pictures are, and how the loss weighs them."""
+    """What an image's two pictures are, and how the training treats them."""
 
     second_is_photo: bool  # A model that sees only edited pictures forgets real photos.
     weights: tuple[float, float] = (1, 1)
     pair_weight: float = 1
+    zooms: tuple[float, float] | None = None  # The least and the most, where the pictures are varied.
+    steps_factor: int = 1  # How many times as many steps a stage with varied pictures takes.
 
 
 _BOTH_BALANCED = _Pairing(False)  # With a mark or a look that can be undone, one of the two is nearly the photo anyway.
 _BESIDE_PHOTO = _Pairing(True)
 # A cut-out subject says less than its photo. A model that must answer both quite alike gets worse on real photos.
-_CUT_OUT = _Pairing(True, pair_weight=0.2)
+# Its size would tell its class too, and it takes longer to learn without any of its surroundings.
+_CUT_OUT = _Pairing(True, pair_weight=0.2, zooms=(0.7, 1.3), steps_factor=2)
 # Photos without grain or blur are mostly of one class, and would teach the shortcut again. So the model learns the
 # class from the other picture alone, and must answer the photo in the same way.
 _DEGRADED = _Pairing(True, weights=(2, 0))
@@ -80,9 +82,8 @@ class Pictures:
         self._class_sizes = Counter(source.item.true_class for source in self.training)
 
     @property
-    def are_cut_outs(self) -> bool:
-        """Whether the surroundings are the only cue."""
-        return self._pairing is _CUT_OUT
+    def steps_factor(self) -> int:
+        return self._pairing.steps_factor
 
     @property
     def batches_per_epoch(self) -> int:
@@ -128,7 +129,7 @@ class Pictures:
         If some look is expected to tell the classes apart, the light stays.
         """
         shift = rng.uniform(-_MOST_SHIFT, _MOST_SHIFT, 2)
-        zoom = np.exp(rng.uniform(*np.log(_ZOOMS))) if self.are_cut_outs else 1
+        zoom = np.exp(rng.uniform(*np.log(self._pairing.zooms))) if self._pairing.zooms else 1
         for picture in pair:
             size = picture.shape[1::-1]
             matrix = np.column_stack([zoom * np.eye(2), np.round((shift + (1 - zoom) / 2) * size)])

@@ -24,7 +24,6 @@ _NOISE = 0.03  # In accuracy.
 _FLATTERY = 0.15
 _EPOCHS, _WARM_UP = 3, 0.2
 _MAX_FEATURE_BYTES = 1 << 30
-_LONGER_FOR_CUT_OUTS = 2  # A subject takes longer to learn without any of its surroundings.
 
 
 class Stage(NamedTuple):
@@ -99,7 +98,7 @@ def balanced_accuracy(measured: pd.DataFrame) -> float:
 
 
 def _epochs(pictures: Pictures, stage: Stage) -> int:
-    steps = stage.least_steps * (_LONGER_FOR_CUT_OUTS if pictures.are_cut_outs and stage.varies_pictures else 1)
+    steps = stage.least_steps * (pictures.steps_factor if stage.varies_pictures else 1)
     return max(_EPOCHS, -(-steps // pictures.batches_per_epoch)) if stage.share else 1
 
 
