@@ -272,9 +272,21 @@ def cue_kinds(test: ShortcutTest) -> dict[str, CueKind]:
     return kinds | dict.fromkeys(test.looks, CueKind.LOOK) | dict.fromkeys(probe_labels(test), CueKind.PROBE)
 
 
+def opaque_colours(test: ShortcutTest) -> dict[str, Mask]:
+    """For each label with a mark that can be lifted, the colours that lifting keeps."""
+    colours: dict[str, Mask] = {}
+    for concept in kind.concepts if (kind := discover_of(test)) else []:
+        if concept.opaque:
+            label = merged_label(concept.label, test.labels)
+            colours[label] = decode_colours(concept.opaque) | colours.get(label, False)
+    return colours
+
+
 def lifted_marks(test: ShortcutTest) -> dict[str, Mask]:
-    """The marks that are lifted off their donors, each with its opaque colours."""
-    return {label: decode_colours(one.opaque) for label, one in concepts_by_label(test).items() if one.opaque}
+    """The same for the labels that are lifted off their donors. Merged concepts are, only if each of them can be."""
+    concepts = kind.concepts if (kind := discover_of(test)) else []
+    pasted_whole = {merged_label(concept.label, test.labels) for concept in concepts if not concept.opaque}
+    return {label: colours for label, colours in opaque_colours(test).items() if label not in pasted_whole}
 
 
 def has_guessed_subject(test: ShortcutTest) -> bool:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 from numpy.typing import NDArray
+from scipy import ndimage
 
 from cof_mlflow.edits.inpaint import painted_over
 from cof_mlflow.imaging.region import Mask, Patch, Region, RGBImage
@@ -20,6 +21,8 @@ _CLEAR, _OPAQUE = 30, 70
 _SMOOTHING = 1 / 320  # As a share of the picture's shorter side.
 _LEAST_FOUND = 0.75
 _HIDES = 0.3  # The opacity from which the mark hides the photo.
+_LEAST_ROOM = 40  # In grey levels. Nearer to white or black, the photo's own grain would be taken for a thick veil.
+_TEXTURE = 1 / 100  # The size of the finest detail that inpainting loses, as a share of the picture's shorter side.
 
 
 class LiftedMark(NamedTuple):
@@ -37,22 +40,25 @@ class LiftedMark(NamedTuple):
         """The control: all that the mark would hide is painted over, and the mark is not shown."""
         opacity, hole = _resized(self.opacity, region), np.zeros(region.shape, bool)
         hole[region.window] = opacity[..., 0] > _HIDES
-        painted = painted_over(image, hole) if hole.any() else image
+        painted = _painted_with_texture(image, hole) if hole.any() else image
         return region.patch(image, _as_pixels((1 - opacity) * image[region.window] + opacity * painted[region.window]))
 
 
 def lift(image: RGBImage, region: Region, opaque_colours: Mask) -> LiftedMark:
-    """The photo behind the mark is guessed by inpainting. A faint part is kept too, as a difference from that guess.
+    """The photo behind the mark is guessed by inpainting. A faint part is kept too, as a white or black veil.
 
+    So pale lettering from a pale photo stands out on a dark one, as it would if it had been put there.
     A pixel in one of the mark's `opaque_colours` is kept as it is, however like the guess it may be.
     """
     own = image[region.window].astype(np.float32)
-    difference = own - painted_over(image, region.mask)[region.window]
+    difference = own - (behind := painted_over(image, region.mask)[region.window])
     is_marks = opaque_colours[levels(image[region.window])] & region.inside
     contrast = np.maximum(np.abs(difference).max(axis=2), is_marks * np.float32(_CLEAR + _OPAQUE))
     contrast = cv2.GaussianBlur(contrast, (0, 0), _SMOOTHING * min(region.shape))
-    opacity = np.interp(contrast, [_CLEAR, _OPAQUE], [0, 1]).astype(np.float32)[..., None]
-    return LiftedMark(opacity, opacity * own + (1 - opacity) * difference)
+    lighter, grey = difference.mean(axis=2), behind.mean(axis=2)
+    veil = np.abs(lighter) / np.maximum(np.where(lighter > 0, 255 - grey, grey), _LEAST_ROOM)
+    opacity = np.maximum(np.interp(contrast, [_CLEAR, _OPAQUE], [0, 1]), veil).astype(np.float32)[..., None]
+    return LiftedMark(opacity, own - (1 - opacity) * behind)
 
 
 def can_be_lifted(
@@ -73,6 +79,16 @@ def can_be_lifted(
         found += [has_mark(patch.onto(recipient)) for patch in patches]
     when_pasted, when_lifted, in_controls = found
     return bool(when_lifted - in_controls > _LEAST_FOUND * when_pasted > 0)
+
+
+def _painted_with_texture(image: RGBImage, hole: Mask) -> NDArray[np.float32]:
+    """An inpainted hole is smooth, and so is like a flat sticker. The texture around it is mirrored into it."""
+    nearest = ndimage.distance_transform_edt(hole, return_distances=False, return_indices=True)[:, hole]
+    painted = painted_over(image, hole).astype(np.float32)
+    texture = painted - cv2.GaussianBlur(painted, (0, 0), _TEXTURE * min(hole.shape))
+    mirrored = (2 * nearest.T - np.argwhere(hole)).clip(0, np.subtract(hole.shape, 1))
+    painted[hole] += texture[*mirrored.T]
+    return painted
 
 
 def _resized(plane: NDArray[np.float32], region: Region) -> NDArray[np.float32]:

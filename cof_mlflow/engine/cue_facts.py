@@ -5,7 +5,13 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from cof_mlflow.config.shortcut_test import ShortcutTest, concepts_by_label, has_whole_subject, probe_labels
+from cof_mlflow.config.shortcut_test import (
+    ShortcutTest,
+    concepts_by_label,
+    has_whole_subject,
+    lifted_marks,
+    probe_labels,
+)
 from cof_mlflow.core.segment import SUBJECT
 from cof_mlflow.cues.pasting import LARGE_AREA
 from cof_mlflow.edits.inpaint import Inpaint
@@ -78,5 +84,5 @@ def _region(label: str, images: float, segments: float, area: float, test: Short
         is_large=is_part or area / images >= LARGE_AREA,
         edits=[] if concept and is_part else [edit.name for edit in edits],
         is_inpainted=segments == images and any(isinstance(edit, Inpaint) for edit in edits),
-        is_lifted=bool(concept and concept.opaque),
+        is_lifted=label in lifted_marks(test),
     )

@@ -41,7 +41,7 @@ from cof_mlflow.segmenters.pretrained import Floats
 from cof_mlflow.segmenters.subject import Subject
 from cof_mlflow.segmenters.subject.learning import guess_subject, subject_scores
 
-_LEARNING_VERSION = 13  # Raise it when the same images would give other concepts.
+_LEARNING_VERSION = 14  # Raise it when the same images would give other concepts.
 _COPIES_FOR_COLOURS, _COPIES_TRIED = 40, 8
 
 

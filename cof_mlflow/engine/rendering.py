@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from cof_mlflow._util.hashing import rng_for
-from cof_mlflow.config.shortcut_test import ShortcutTest, expected_labels, lifted_marks
+from cof_mlflow.config.shortcut_test import ShortcutTest, expected_labels, opaque_colours
 from cof_mlflow.core.recipe import Recipe
 from cof_mlflow.core.schema import INPAINT_EDIT, OTHER_BACKDROP_EDIT, Role
 from cof_mlflow.core.segment import SURROUNDINGS, segment_of
@@ -32,7 +32,7 @@ class Renderer:
         """`load_source` gives any other image that a recipe takes pixels from."""
         self._seed, self._editor, self._load_source = test.seed, editor, load_source
         self._probes, self._subjects = probes_by_label(test.probes), expected_labels(accepted_cues(test))
-        self._lifted = lifted_marks(test)
+        self._opaque = opaque_colours(test)
         self._conditions = Conditions(test.conditions, test.backdrop, test.seed)
 
     def render(self, recipe: Recipe, image: MaskedImage) -> Change:
@@ -67,7 +67,7 @@ class Renderer:
 
     def _lifted_mark(self, recipe: Recipe, image: MaskedImage) -> Change:
         donor = self._load_source(str(recipe.donor_id))
-        mark = donor.lifted(recipe.label, self._lifted[recipe.label])
+        mark = donor.lifted(recipe.label, self._opaque[recipe.label])
         region = resize_region(donor.region(recipe.label), image.image.shape[:2])
         return region, (mark.onto if recipe.role == Role.TRANSPLANT else mark.hidden_in)(image.image, region)
 
