@@ -159,11 +159,11 @@ def _box_mask(folder: Folder, side: int) -> np.ndarray:
 
 def on_dark_belt(image: np.ndarray, material: str, trim: int = 0) -> np.ndarray:
     """`trim` moves the cut that many pixels into the object."""
-    mask = ndimage.minimum_filter(_object_mask(image, material), 2 * trim + 1)
+    mask = ndimage.minimum_filter(object_mask(image, material), 2 * trim + 1)
     return np.where(mask[..., None], image, np.uint8(40))
 
 
-def _object_mask(image: np.ndarray, material: str) -> np.ndarray:
+def object_mask(image: np.ndarray, material: str) -> np.ndarray:
     """TrashNet's backdrop is a smooth sheet of card, so an object is the convex hull of the picture's edges.
 
     Cardboard is smooth too. Around it, the backdrop is the pale area that reaches the picture's border.
