@@ -280,14 +280,16 @@ def test_a_second_round_does_not_start_if_its_deeper_stage_would_end_after_the_t
 def test_a_suspicion_that_both_rounds_share_does_not_hide_what_is_left_of_the_repaired_cue(monkeypatch):
     monkeypatch.setattr(Round, "findings", [])
     monkeypatch.setattr(Round, "suspected", ["flag"])
-    monkeypatch.setattr(repair_rounds, "cue_sways", lambda sways: pd.DataFrame({"sway": sways}))
+    monkeypatch.setattr(repair_rounds, "cue_sways", lambda rows: rows)
 
-    def merit(sway, accuracy):
-        results = SimpleNamespace(verdicts={"mark": sway, "flag": 0.2})
+    def merit(sway, accuracy, trials=100):
+        rows = {"sway": [sway, 0.2], "trials": [trials, 100], "verdict": ["too few", "suspected"]}
+        results = SimpleNamespace(verdicts=pd.DataFrame(rows, ["mark", "flag"]))
         accuracies = pd.DataFrame({"candidate": {repair_rounds.UNCHANGED: accuracy}})
         return Round(["mark"], None, 0, None, results, accuracies, None).merit
 
     assert merit(0.15, 0.92) < merit(0, 0.89) < merit(0, 0.92)
+    assert merit(0.2, 0.92, trials=5) == merit(0, 0.92)  # One flip in five images does not decide between rounds.
 
 
 def test_grain_is_not_learned_again_from_the_photos_that_lack_it():

@@ -166,14 +166,14 @@ def test_a_mark_that_tips_a_third_of_its_twelve_images_does_not_pass():
     assert (run.verdicts["mark"], run.gate.outcome) == ("suspected", "inconclusive")
 
 
-@pytest.mark.parametrize(("tipped", "passes"), [(1, True), (2, False)])
-def test_one_image_that_loses_its_class_with_a_rare_mark_does_not_stop_the_gate_and_two_do(tipped, passes):
+@pytest.mark.parametrize(("tipped", "copies", "passes"), [(1, 5, True), (2, 5, False), (1, 2, False), (1, 1, False)])
+def test_an_image_that_needs_a_rare_mark_stops_the_gate_unless_it_is_the_one_exception(tipped, copies, passes):
     def model(batch):
         return ((species_of(batch) == 1) | (species_of(batch) == 2) & has_mark(batch)).astype(int)
 
     species = np.arange(200) % 2
     species[1 : 2 * tipped : 2] = 2
-    assert bool(judged(model, scenes(species, marked=range(1, 10, 2))).gate) == passes
+    assert bool(judged(model, scenes(species, marked=range(1, 2 * copies, 2))).gate) == passes
 
 
 @pytest.mark.parametrize(("turned", "size", "is_open"), [(7, 50, True), (3, 50, False), (8, 100, False)])

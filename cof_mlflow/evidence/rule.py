@@ -65,8 +65,9 @@ def answer_views(questions: pd.DataFrame, trials: pd.DataFrame, expect: Expect, 
     is_open = ~is_below & ~(is_reused & (high_at_hand < tolerance))
     has_enough = views["copies"].mask(is_reused, views["trials"]) >= ENOUGH_COPIES
     is_excused = is_rare & ~is_reused & sway.notna()  # A rare mark can be taken only from its own few images.
-    # One of those may lose its class only because the edit also hid some of its subject.
-    is_large = (sway > tolerance) & ~(is_excused & ((views["wins"] * views["trials"]).round() == 1))
+    # If most of those keep their class, one may have lost it only because the edit also hid some of its subject.
+    is_one_exception = ((views["wins"] * views["trials"]).round() == 1) & (views["trials"] > 2)
+    is_large = (sway > tolerance) & ~(is_excused & is_one_exception)
     cases = {
         Answer.FINDING: (asked * chance <= ALPHA) & reaches_tolerance,
         Answer.SUSPECTED: is_shown | must_clear & is_open & (has_enough | is_large),
