@@ -79,6 +79,7 @@ def _half_widths(rows: pd.DataFrame, error: float) -> tuple[pd.Series, pd.Series
     """A row does not say how often a change and its control agreed. Taking them for independent is safe."""
     effect, control = rows["effect"].astype(float), rows["control"].astype(float).fillna(0)
     changed = rows[["trials", "recipients"]].astype(float).min(axis=1)
-    size = rows["effective_size"].fillna(rows["copies"]).astype(float).mask(rows["too_rare"].eq(True)).fillna(changed)
+    size = rows["effective_size"].astype(float).fillna(rows["copies"].astype(float))
+    size = size.mask(rows["too_rare"].eq(True)).fillna(changed)
     counts = effect * (1 - control), control * (1 - effect), size, error
     return rows["sway"] - lower_bound(*counts), upper_bound(*counts) - rows["sway"]
