@@ -12,6 +12,7 @@ dependencies:
       - click>=8.1
       - diskcache>=5.6
       - filelock>=3.13
+      - gitpython>=3.1.41,<3.3
       - jinja2>=3.1
       - joblib>=1.3
       - matplotlib>=3.8
