@@ -6,9 +6,10 @@ from collections.abc import Collection, Sequence
 import cv2
 import numpy as np
 
-from cof_mlflow.core.segment import SURROUNDINGS, UNRECOGNISED
+from cof_mlflow.core.segment import SUBJECT, SURROUNDINGS, UNRECOGNISED
 from cof_mlflow.cues.lifting import LiftedMark, lift
 from cof_mlflow.cues.looks.look import THUMBNAIL_SIDE, detail_scale, thumbnail_shape
+from cof_mlflow.cues.mirroring import with_holes_filled
 from cof_mlflow.imaging import rle
 from cof_mlflow.imaging.region import Mask, Patch, Region, RGBImage
 
@@ -18,6 +19,8 @@ LARGE_AREA = 0.2
 _MIN_COUNTERPART_IOU = 0.3
 _MIN_SOURCE_SIDE, _OVERSAMPLING = 2 * THUMBNAIL_SIDE, 4
 _RIM, _CLEARANCE = 0.07, 0.1  # The widths trimmed from a large mask, as shares of the image's shorter side.
+# What is trimmed cannot sway the model. A scan's subject follows the photo's edges, so less is trimmed around it.
+_RIM_AROUND_SUBJECT = 0.03
 
 
 class MaskedImage:
@@ -44,8 +47,9 @@ class MaskedImage:
         """The window of the label's region with its holes filled. A large region is cut generously."""
         if label not in self._filled:
             region = self.region(label)
-            core = _without_rim(region.mask, _RIM)[region.window]
-            self._filled[label] = _fill_holes(self.image[region.window], core)
+            rim = _RIM_AROUND_SUBJECT if label == SURROUNDINGS and SUBJECT in self.labels else _RIM
+            core = _without_rim(region.mask, rim)[region.window]
+            self._filled[label] = with_holes_filled(self.image[region.window], core)
         return self._filled[label]
 
     def lifted(self, label: str, opaque_colours: Mask) -> LiftedMark:
@@ -148,20 +152,6 @@ def _without_rim(mask: Mask, rim_width: float) -> Mask:
         return mask
     core = cv2.distanceTransform(mask.view(np.uint8), cv2.DIST_C, 3) > max(1, rim_width * min(mask.shape))
     return core if np.count_nonzero(core) >= area / 4 else mask
-
-
-def _fill_holes(image: RGBImage, mask: Mask) -> RGBImage:
-    """Fill each hole in the mask by mirroring the texture around it, which hides the shape of what stood there."""
-    if mask.all():
-        return image
-    _, nearest = cv2.distanceTransformWithLabels((~mask).view(np.uint8), cv2.DIST_L2, 3, labelType=cv2.DIST_LABEL_PIXEL)
-    holes, (height, width) = np.flatnonzero(~mask), mask.shape
-    edge = np.flatnonzero(mask)[nearest.take(holes) - 1]  # OpenCV numbers the mask's pixels from 1, row by row.
-    rows, columns = (2 * pivot - hole for pivot, hole in zip(divmod(edge, width), divmod(holes, width), strict=True))
-    mirrored = rows.clip(0, height - 1) * width + columns.clip(0, width - 1)
-    sources = np.arange(mask.size)
-    sources[holes] = np.where(mask.take(mirrored), mirrored, edge)
-    return image.reshape(-1, 3).take(sources, axis=0).reshape(image.shape)
 
 
 def _resize(image: RGBImage, shape: Sequence[int]) -> RGBImage:
