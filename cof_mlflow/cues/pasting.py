@@ -19,7 +19,7 @@ LARGE_AREA = 0.2
 _MIN_COUNTERPART_IOU = 0.3
 _MIN_SOURCE_SIDE, _OVERSAMPLING = 2 * THUMBNAIL_SIDE, 4
 _RIM, _CLEARANCE = 0.07, 0.1  # The widths trimmed from a large mask, as shares of the image's shorter side.
-# What is trimmed cannot sway the model. A scan's subject follows the photo's edges, so less is trimmed around it.
+# A cue in the rim is lost with it. So less is trimmed around the subject, whose mask is drawn or fitted to the edges.
 _RIM_AROUND_SUBJECT = 0.03
 
 
